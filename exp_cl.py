@@ -33,9 +33,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser(__doc__)
     parser.add_argument("--strategy", choices=["sgd", "joint", "er", "derpp"], default="er")
     parser.add_argument("--buffer", type=count, default=200, metavar="N", help="images kept for replay (default: 200)")
-    parser.add_argument(
-        "--tasks", type=positive_int, help="split the classes into so many (default: 5; 10 from 100 classes)"
-    )
+    parser.add_argument("--tasks", type=positive_int, help="runs of classes (default: 5; 10 from 100 classes)")
     parser.add_argument("--by-domain", action="store_true", help="a task for each domain: the default, but for digits")
     parser.add_argument("--align-replay", action="store_true", help="give replayed images ExLG's loss too")
     parser.add_argument("--der-alpha", type=non_negative, default=0.1, help="the weight of DER++'s stored logits")
@@ -70,9 +68,7 @@ def make_tasks(args: argparse.Namespace, data: Dataset, by_domain: bool) -> list
         classes = len(data.classes)
         number = args.tasks or (10 if classes >= 100 else min(5, classes))
         if number > classes:
-            raise UserError(
-                f"--tasks {number} is more than the {classes} classes of {data.name}: use {classes} or fewer"
-            )
+            raise UserError(f"--tasks {number} is more than the {classes} classes of {data.name}: use fewer")
         both = [at_most(images, args.limit) for images in held_out(args, data.train, data.test)]
         tasks = [
             Task(f"task {index + 1}", *(images.take(torch.isin(images.labels, labels)) for images in both))

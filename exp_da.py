@@ -12,7 +12,7 @@ import argparse
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import repeat
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
@@ -29,10 +29,11 @@ from common.evaluate import accuracy, outputs_of
 from common.flags import make_parser, non_negative, positive, positive_int, share
 from common.methods import METHODS, Learner, Outputs
 from common.model import load_model
-from common.recipes import resolve, run_config
+from common.recipes import replaced, resolve, run_config
 from common.reference import IGNORE
+from common.report import print_table
 from common.runs import Run, run_once, show, weights_hash
-from common.splits import at_most, class_size, held_out, rank_in_class
+from common.splits import at_most, class_size, held_out, listed, rank_in_class
 from common.train import fit
 
 
@@ -93,6 +94,21 @@ def domain_named(data: Dataset, name: str, flag: str) -> str:
     raise UserError(f"{flag} {name} is not a domain of {data.name}, which has: {', '.join(data.domains) or 'none'}")
 
 
+def sources(flags: argparse.Namespace, data: Dataset) -> list[str | None]:
+    """The labelled domain of each run. A semi-supervised run has none."""
+    few_labels = flags.label_ratio or flags.labels_per_class or flags.labelled_list or flags.unlabelled_list
+    if few_labels and (flags.source or flags.target):
+        raise UserError("--source and --target use a whole domain's labels: leave them out for a semi-supervised run")
+    if len(data.domains) < 2 and (flags.source or flags.target):
+        raise UserError(f"{data.name} has no domains: give a domain/class/image folder, or --label-ratio")
+    if few_labels or len(data.domains) < 2:
+        return [None]
+    if flags.source == "all":
+        target = flags.target and domain_named(data, flags.target, "--target")
+        return [name for name in data.domains if name != target]
+    return [domain_named(data, flags.source or next(iter(data.domains)), "--source")]
+
+
 def domain_problem(args: argparse.Namespace, data: Dataset, source: str) -> Problem:
     """Whole domains, unless they have official splits. With --val-fraction, no target is scored."""
     train = {name: domain.train if domain.official_split else domain.whole for name, domain in data.domains.items()}
@@ -105,38 +121,9 @@ def domain_problem(args: argparse.Namespace, data: Dataset, source: str) -> Prob
     if args.val_fraction:
         tests = {source: validation}
     if empty := [name for name, images in [(source, labelled), *tests.items()] if not len(images)]:
-        raise UserError(
-            f"domain {empty[0]!r} has no images in the split that this run needs: give it train and test rows"
-        )
+        raise UserError(f"domain {empty[0]!r} has no images in a split that this run needs: give it train and test")
     unlabelled = train[target] if target else labelled.take(torch.arange(0))
     return Problem(labelled, hidden(unlabelled, args.limit), tests, {"source": source, "target": target})
-
-
-def listed(path: Path, images: Images) -> Tensor:
-    """Which images a list names. A line is a path, perhaps under another root, and perhaps followed by a label."""
-    row_of: dict[str, int | None] = {}
-    for row, name in enumerate(images.names):
-        parts = PurePosixPath(name).parts
-        for ending in ("/".join(parts[start:]) for start in range(len(parts))):
-            row_of[ending] = None if ending in row_of else row  # None where two images end alike
-    chosen, unknown = torch.zeros(len(images), dtype=torch.bool), []
-    for line in filter(None, map(str.strip, path.read_text(encoding="utf-8-sig", errors="replace").splitlines())):
-        *start, last = line.rsplit(maxsplit=1)
-        parts = PurePosixPath((start[0] if start and last.isdigit() else line).replace("\\", "/")).parts
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        found = next((row_of[ending] for ending in endings if ending in row_of), None)
-        if found is None:
-            unknown.append(line)
-        else:
-            chosen[found] = True
-    if unknown or not chosen.any():
-        cause = (
-            f"{len(unknown)} lines name no single training image, the first being {unknown[0]!r}"
-            if unknown
-            else "empty"
-        )
-        raise UserError(f"{path}: {cause}; a line should be like {images.names[0]!r}")
-    return chosen
 
 
 def semi_supervised_problem(args: argparse.Namespace, data: Dataset) -> Problem:
@@ -238,14 +225,8 @@ def solved(flags: argparse.Namespace, data: Dataset, source: str | None) -> Run:
     if args.teacher:
         if args.freeze:
             raise UserError("--teacher needs to see the images, so it cannot go with --freeze: leave one out")
-        plain = {
-            "method": "baseline",
-            "backbone": args.teacher,
-            "teacher": None,
-            "pseudo_ce": False,
-            "overwrite": False,
-        }
-        teacher = solved(argparse.Namespace(**vars(flags) | plain), data, source).folder
+        plain = replaced(flags, method="baseline", backbone=args.teacher, teacher=None, pseudo_ce=False)
+        teacher = solved(replaced(plain, overwrite=False), data, source).folder
         config |= {"teacher": args.teacher, "teacher_hash": weights_hash(teacher)}
         config |= {"temperature": args.temperature, "lambda_kd": args.lambda_kd}
     tags = source or f"{len(problem.labelled)}labels", args.target, args.teacher and "distilled"
@@ -253,37 +234,20 @@ def solved(flags: argparse.Namespace, data: Dataset, source: str | None) -> Run:
 
 
 def print_matrix(runs: list[Run], domains: list[str]) -> None:
-    width = max(8, *map(len, domains)) + 2
-    print("".join(f"{name:>{width}}" for name in ["source", *domains, "mean"]))
+    rows = []
     for run in runs:
         metrics = run.record["metrics"]
         cells = [f"{metrics['targets'][name]:.2f}" if name in metrics["targets"] else "-" for name in domains]
-        print(
-            "".join(
-                f"{cell:>{width}}" for cell in [run.record["config"]["source"], *cells, f"{metrics['accuracy']:.2f}"]
-            )
-        )
+        rows.append([run.record["config"]["source"], *cells, f"{metrics['accuracy']:.2f}"])
+    print_table(["source", *domains, "mean"], rows)
     print(f"mean over sources: {mean(run.record['metrics']['accuracy'] for run in runs):.2f}")
 
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     data = load(flags.dataset, flags.data, flags.skip_unreadable)
-    few_labels = flags.label_ratio or flags.labels_per_class or flags.labelled_list or flags.unlabelled_list
-    if few_labels and (flags.source or flags.target):
-        raise UserError("--source and --target use a whole domain's labels: leave them out for a semi-supervised run")
-    sources: list[Any] = [None]
-    if (flags.source or flags.target) and len(data.domains) < 2:
-        raise UserError(
-            f"{data.name} has no domains to choose from: give a domain/class/image folder, or --label-ratio"
-        )
-    if flags.source == "all":
-        target = flags.target and domain_named(data, flags.target, "--target")
-        sources = [name for name in data.domains if name != target]
-    elif len(data.domains) > 1 and not few_labels:
-        sources = [domain_named(data, flags.source or next(iter(data.domains)), "--source")]
     runs = []
-    for source in sources:
+    for source in sources(flags, data):
         runs.append(solved(flags, data, source))
         show(runs[-1])
     if len(runs) > 1 and rank() == 0:

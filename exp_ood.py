@@ -28,9 +28,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser(__doc__)
     iid.add_model_flags(parser)
     sets: dict[str, Any] = {"nargs": "+", "default": [], "metavar": "NAME_OR_FOLDER"}
-    parser.add_argument(
-        "--ood", **sets, help="class folders (default: imagenet-r imagenet-a; digits: its other domains)"
-    )
+    parser.add_argument("--ood", **sets, help="class folders (default: imagenet-r imagenet-a; digits: its domains)")
     parser.add_argument("--outliers", **sets, help="also scored as outlier detection (default: imagenet-o)")
     return parser.parse_args(argv)
 

@@ -22,6 +22,7 @@ from common.evaluate import percent
 from common.flags import count, make_parser, non_negative, positive, positive_int
 from common.model import Classifier, load_model
 from common.plots import curves
+from common.recipes import replaced
 from common.runs import Run, show, weights_hash
 from common.splits import at_most
 
@@ -30,11 +31,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser(__doc__)
     iid.add_model_flags(parser)
     parser.add_argument("--eps", type=non_negative, nargs="+", default=[0.25, 0.5, 1, 2, 4, 8], help="in 255ths")
-    parser.add_argument("--steps", type=positive_int, default=10)
+    parser.add_argument("--steps", type=positive_int, default=10, help="of the attack (default: 10)")
     parser.add_argument("--step-size", type=positive, default=0.003, help="on pixels in [0,1]")
-    parser.add_argument(
-        "--restarts", type=positive_int, default=1, help="random starts; an image must survive them all"
-    )
+    parser.add_argument("--restarts", type=positive_int, default=1, help="random starts; an image must survive all")
     parser.add_argument("--transfer", action="store_true", help="also attack with the baseline's adversarial images")
     parser.add_argument("--attack-images", type=count, metavar="N", help="0 means all (default; small: 500)")
     return parser.parse_args(argv)
@@ -80,8 +79,8 @@ def main(argv: list[str] | None = None) -> Run:
     settings = {key: getattr(args, key) for key in ("steps", "step_size", "restarts")}
     settings |= {"eps": [float(eps) for eps in args.eps], "test_images": len(test), "full_dataset": not limit}
     if args.transfer:  # a baseline is attacked by the baseline of the next seed
-        changes = {"method": "baseline", "seed": flags.seed + (flags.method == "baseline")}
-        baseline = iid.reused(*iid.setup(argparse.Namespace(**vars(flags) | changes)))
+        seed = flags.seed + (flags.method == "baseline")
+        baseline = iid.reused(*iid.setup(replaced(flags, method="baseline", seed=seed)))
         settings |= {"transfer_from": baseline.name, "transfer_hash": weights_hash(baseline)}
 
     def work(run: Run, model: Classifier) -> dict[str, Any]:
@@ -89,17 +88,14 @@ def main(argv: list[str] | None = None) -> Run:
         sources = {"robust": model}
         if args.transfer:
             sources["transfer"] = load_model(baseline, run.device).requires_grad_(False)
-        results = {
-            name: {
-                f"{eps:g}": robust_accuracy(run, model, source, feed, eps) for eps in tqdm(args.eps, name, disable=None)
-            }
-            for name, source in sources.items()
-        }
+        results = {}
+        for name, source in sources.items():
+            strengths = tqdm(args.eps, name, leave=False, disable=None)
+            results[name] = {f"{eps:g}": robust_accuracy(run, model, source, feed, eps) for eps in strengths}
         clean = robust_accuracy(run, model, model, feed, 0)
         lines = {label: {"0": clean, **points} for label, points in zip(["white box", "transfer"], results.values())}
-        curves(
-            run.folder / "robust.png", lines, "eps (/255)", f"PGD-{args.steps}: {model.spec['method']} on {data.name}"
-        )
+        title = f"PGD-{args.steps}: {model.spec['method']} on {data.name}"
+        curves(run.folder / "robust.png", lines, "eps (/255)", title)
         return {"accuracy": clean, **results}
 
     run = iid.evaluated(args, data, "pgd", settings, work)

@@ -74,10 +74,8 @@ def part_of(test: Images, part: str) -> Images:
 def draw_grad_cam(run: Run, model: Classifier, data: Dataset, test: Images) -> None:
     images, chosen = examples(model, test, run.args.seed)
     maps, predicted = grad_cam(model, images)
-    truth = (
-        [data.classes[k] for k in chosen.labels] if chosen.groups is None else [data.groups[g] for g in chosen.groups]
-    )
-    captions = [f"{name}\npredicted {data.classes[label]}" for name, label in zip(truth, predicted)]
+    names, truth = (data.classes, chosen.labels) if chosen.groups is None else (data.groups, chosen.groups)
+    captions = [f"{names[true]}\npredicted {data.classes[label]}" for true, label in zip(truth, predicted)]
     rows = {"image": images.cpu(), run.args.method: overlay(images, maps)}
     sheet(run.folder / "gradcam.png", rows, captions, f"Grad-CAM: {run.args.method} on {data.name}")
 

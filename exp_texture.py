@@ -36,7 +36,7 @@ Stylizer = Callable[[Tensor, Tensor, float], Tensor]  # content, style, alpha
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser(__doc__)
     iid.add_model_flags(parser)
-    parser.add_argument("--alphas", type=unit, nargs="+", default=[0.2, 0.5, 0.7])
+    parser.add_argument("--alphas", type=unit, nargs="+", default=[0.2, 0.5, 0.7], help="strengths, from 0 to 1")
     parser.add_argument("--stylizer", choices=["adain", "fourier"], help="adain's weights are kept in DATA/adain")
     parser.add_argument("--styles", type=Path, metavar="DIR", help="style images (fourier can do without)")
     parser.add_argument("--stylized", nargs="+", metavar="DIR", help="class folders that are stylised already")
@@ -110,9 +110,7 @@ def style_images(folder: Path | None, size: int) -> Tensor:
         photos = torch.stack([torch.tensor(photo).permute(2, 0, 1) for photo in load_sample_images().images])
         tiles = photos.unfold(2, 128, 128).unfold(3, 128, 128).permute(0, 2, 3, 1, 4, 5).flatten(0, 2)
         return F.interpolate(tiles, size, mode="bilinear", antialias=True)
-    if not (paths := find_images([folder])):
-        raise UserError(f"--styles {folder} holds no images: give a folder of paintings or textures")
-    return torch.stack([read_image(path, size) for path in paths])
+    return torch.stack([read_image(path, size) for path in find_images([folder])])
 
 
 def draw_styles(styles: Tensor, count: int, run: Run, model: Classifier) -> Tensor:

@@ -14,6 +14,7 @@ from . import iid
 from .errors import UserError, note
 from .flags import make_parser, two_or_more
 from .methods import METHODS, method_settings
+from .recipes import replaced
 from .report.formats import FORMATS, print_line, print_table
 from .runs import Run
 from .stats import Difference, paired, spread
@@ -62,9 +63,7 @@ def main(argv: list[str] | None = None) -> None:
     controls = {method: control_of(method, len(data.classes)) for method in flags.methods}
     for method, (control, changes) in controls.items():
         arms |= {method: {"method": method}, control: {"method": method, **changes}}
-    settings = {
-        arm: iid.with_recipe(argparse.Namespace(**vars(flags) | changes), data) for arm, changes in arms.items()
-    }
+    settings = {arm: iid.with_recipe(replaced(flags, **changes), data) for arm, changes in arms.items()}
     for args in settings.values():
         method_settings(args, data)  # a bad descriptions file is refused before any training
 
@@ -72,7 +71,7 @@ def main(argv: list[str] | None = None) -> None:
     for seed in range(flags.seed, flags.seed + flags.seeds):
         for arm, args in settings.items():
             note(f"{arm}, seed {seed}")
-            runs[arm].append(iid.trained(argparse.Namespace(**vars(args) | {"seed": seed}), data))
+            runs[arm].append(iid.trained(replaced(args, seed=seed), data))
     scores = {arm: [run.record["metrics"]["accuracy"] for run in runs[arm]] for arm in arms}
 
     over_baseline = {arm: paired(scores[arm], scores["baseline"]) for arm in list(arms)[1:]}

@@ -15,7 +15,7 @@ from .maps import activation_maps, examples, overlay
 from .methods import Learner
 from .model import Classifier, load_model
 from .plots import sheet
-from .recipes import resolve, run_config
+from .recipes import replaced, resolve, run_config
 from .records import read_record
 from .runs import Run, run_once, weights_hash
 from .splits import at_most, class_size, held_out, rank_in_class
@@ -87,7 +87,7 @@ def trained(args: Namespace, data: Dataset) -> Run:
 
 def reused(args: Namespace, data: Dataset) -> Path:
     """The folder of the model to test. --overwrite repeats the test, and never the training."""
-    return trained(Namespace(**vars(args) | {"overwrite": False}), data).folder
+    return trained(replaced(args, overwrite=False), data).folder
 
 
 def evaluated(

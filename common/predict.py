@@ -34,8 +34,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
     model = load_model(args.run, choose_device(args.device)).requires_grad_(False)
-    if not (paths := find_images(args.images)):
-        raise UserError(f"no images in {', '.join(map(str, args.images))}: give image files, or folders of them")
+    paths = find_images(args.images)
     top, unreadable = min(args.top, len(model.classes)), 0
     rows: list[list] = []
     for start in range(0, len(paths), 32):

@@ -40,6 +40,10 @@ TRAINING_KEYS = (
 )
 
 
+def replaced(flags: Namespace, **changes: Any) -> Namespace:
+    return Namespace(**vars(flags) | changes)
+
+
 def resolve(flags: Namespace, paper: Recipe, small: Recipe) -> Namespace:
     """A copy of `flags` with every unset value filled in: from `small` under that preset, else from `paper`.
 

@@ -1,12 +1,15 @@
-"""Choosing images: by rank within a class, under `--limit`, for validation, and by shared class."""
+"""Choosing images: by rank within a class, under `--limit`, for validation, from a list, and by shared class."""
 
+import re
+import unicodedata
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 
 import torch
 from torch import Tensor
 
-from .data import Dataset, Images, name_key, stratified
+from .data import Dataset, Images, name_key, read_text, stratified
 from .errors import UserError, note
 
 
@@ -44,6 +47,33 @@ def held_out(args: Namespace, train: Images, test: Images) -> tuple[Images, Imag
     if not chosen.any():
         raise UserError("--val-fraction needs a class with two or more training images: add images, or leave it out")
     return train.take(~chosen), train.take(chosen)
+
+
+def endings(path: str) -> list[str]:
+    """`a/b/c`, `b/c` and `c`, whichever slash and Unicode normal form `path` is written in."""
+    parts = PureWindowsPath(unicodedata.normalize("NFC", path)).parts
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def listed(path: Path, images: Images) -> Tensor:
+    """Which images a list names. A line is a path, perhaps under another root, and perhaps followed by a label."""
+    row_of: dict[str, int | None] = {}
+    for row, name in enumerate(images.names):
+        for ending in endings(name):
+            row_of[ending] = None if ending in row_of else row  # None where two images end alike
+    chosen, unknown = torch.zeros(len(images), dtype=torch.bool), []
+    for line in filter(None, map(str.strip, read_text(path).splitlines())):
+        found = next((row_of[ending] for ending in endings(re.sub(r"\s+\d+$", "", line)) if ending in row_of), None)
+        if found is None:
+            unknown.append(line)
+        else:
+            chosen[found] = True
+    remedy = f"a line should be like {images.names[0]!r}"
+    if unknown:
+        raise UserError(f"{path}: {len(unknown)} lines name no single training image, such as {unknown[0]!r}; {remedy}")
+    if not chosen.any():
+        raise UserError(f"{path} is empty: {remedy}")
+    return chosen
 
 
 def shared_classes(other: Dataset, data: Dataset, source: str) -> Images:

@@ -58,11 +58,11 @@ def test_pseudo_labels_are_renewed_each_pass(experiment, monkeypatch):
     assert run.record["metrics"]["best_test_accuracy"] >= run.record["metrics"]["accuracy"] > 30
 
 
-def test_lists_name_images_under_any_root(tmp_path):
-    standins.write_class_folders(tmp_path / "pets", ["big cat", "dog"])
+def test_lists_name_images_under_any_root_and_in_any_normal_form(tmp_path):
+    standins.write_class_folders(tmp_path / "pets", ["big cat", "e\u0301lan"])
     data = load(str(tmp_path / "pets"), Path())
     first, last = data.train.names[0], data.train.names[-1]
-    windows = last.replace("/", "\\")
+    windows = last.replace("/", "\\").replace("e\u0301", "\xe9")
     (tmp_path / "list.txt").write_text(f"\ufeff/old/root/{first} 0\r\n\r\nC:\\x\\{windows}\r\n", encoding="utf-8")
     assert problem(["--labelled-list", str(tmp_path / "list.txt")], data).labelled.names == [first, last]
     (tmp_path / "list.txt").write_text(f"{first}\nbird/gone.jpg 3\n")
@@ -74,7 +74,7 @@ def test_each_source_in_turn_prints_the_matrix(experiment, capsys):
     metrics = experiment(f"da --source all --steps 2 {QUICK}").record["metrics"]
     assert list(metrics["targets"]) == ["plain", "coloured", "rotated"]
     assert metrics["accuracy"] == pytest.approx(sum(metrics["targets"].values()) / 3)
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()[-5:-1]]
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[-6:-2]]
     assert [row[1:].index("-") for row in rows] == [0, 1, 2, 3]
 
 

@@ -10,7 +10,7 @@ from . import celeba, cifar, digits, domains, finegrained, folders, imagenet
 from .dataset import Dataset, Domain, require_trainable
 from .decode import find_images, read_image
 from .images import Images, concat, stratified
-from .table import name_key, read_table
+from .table import name_key, read_table, read_text
 
 __all__ = [
     "NAMES",
@@ -24,6 +24,7 @@ __all__ = [
     "name_key",
     "read_image",
     "read_table",
+    "read_text",
     "stratified",
 ]
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
+from tqdm import tqdm
 
 from .augment import eval_views
 from .data import Images
@@ -25,6 +26,19 @@ class Reader(torch.utils.data.Dataset):
 
     def __getitem__(self, index: list[int]) -> Tensor:
         return self.images.read(index, self.size)
+
+
+def streamed(images: Images, size: int, order: Sequence[Tensor], device: torch.device) -> Iterator[Tensor]:
+    """The images of each tensor of row numbers in `order`, decoded ahead by DataLoader workers."""
+    loader = DataLoader(
+        Reader(images, size),
+        sampler=[index.tolist() for index in order],
+        batch_size=None,
+        num_workers=min(16, torch.get_num_threads() * world_size(), os.cpu_count() or 1),
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or it would draw from the global one
+    )
+    return (batch.to(device, non_blocking=True) for batch in loader)
 
 
 class Feed:
@@ -53,16 +67,9 @@ class Feed:
         if self.rows is not None and not self.missing.any():
             yield from ((self.rows.index_select(0, index), self.labels[index]) for index in on_device)
             return
-        loader = DataLoader(
-            Reader(self.images, self.size),
-            sampler=[shard(index).tolist() for index in order],
-            batch_size=None,
-            num_workers=min(16, torch.get_num_threads() * world_size(), os.cpu_count() or 1),
-            pin_memory=self.device.type == "cuda",
-            generator=torch.Generator(),  # or it would draw from the global one
-        )
-        for host_index, index, batch in zip(order, on_device, loader):
-            batch = gather(batch.to(self.device, non_blocking=True), len(index))
+        shards = streamed(self.images, self.size, [shard(index) for index in order], self.device)
+        for host_index, index, batch in zip(order, on_device, shards):
+            batch = gather(batch, len(index))
             if self.rows is not None:
                 self.rows[index] = batch
                 self.missing[host_index] = False
@@ -85,7 +92,8 @@ def feed_for(model: Classifier, images: Images) -> Feed:
     @torch.no_grad()
     def write(path: os.PathLike) -> None:
         note(f"computing {model.spec['backbone']} features of {len(images):,} images, once")
-        batches = (images.read(index.tolist(), size).to(device) for index in torch.arange(len(images)).split(32))
+        order = torch.arange(len(images)).split(32)
+        batches = tqdm(streamed(images, size, order, device), "features", len(order), leave=False, disable=None)
         features = [model.backbone.pool(model.backbone(eval_views(batch, size)[0])).cpu() for batch in batches]
         save_file({"features": torch.cat(features)}, path)
 

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from ..data import load, name_key
 from ..errors import UserError
-from ..files import atomic, digest
+from ..files import digest
 from ..lms import resolve_lm
+from ..plots import figure
 from .class_text import nearest
 from .concepts import POOLINGS, concept_gaussians, prompt_embeddings, readable_names
 from .hub import cached_tensors
@@ -76,24 +77,18 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="draw only these classes, in this order")
     parser.add_argument("--concept-lm", nargs="+", default=["bert-large"], metavar="LM", help="one panel for each")
     parser.add_argument("--pooling", choices=POOLINGS, default="name", help="the tokens that stand for a prompt")
-    parser.add_argument("--out", type=Path, default=Path("runs"), help="folder for the PNG file")
+    parser.add_argument("--out", type=Path, default=Path("runs"), help="the PNG file goes in its figures/")
     args = parser.parse_args(argv)
     names = readable_names(choose_classes(args.dataset, args.data, args.classes))
     if len(set(names)) < 2:
         raise UserError("a figure needs at least two different classes: name more with --classes")
 
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
     lms = [Path(lm).name for lm in args.concept_lm]
     source = Path(args.dataset or ("classes" if args.classes else "digits")).name
     stem = re.sub(r"[^\w.-]", "_", "-".join([args.figure, source, *lms, args.pooling]))[:150]
-    path = args.out / f"{stem}-{digest(names, args.concept_lm)[:6]}.png"
-    with rc_context({"text.parse_math": False}):
-        figure = Figure((6 * len(lms), 5.6), layout="constrained")
-        for axes, lm, title in zip(figure.subplots(ncols=len(lms), squeeze=False)[0], args.concept_lm, lms):
+    path = args.out / "figures" / f"{stem}-{digest(names, args.concept_lm)[:6]}.png"
+    with figure(path, 6 * len(lms), 5.6) as drawing:
+        for axes, lm, title in zip(drawing.subplots(ncols=len(lms), squeeze=False)[0], args.concept_lm, lms):
             draw[args.figure](axes, names, resolve_lm(lm), args.pooling)
             axes.set_title(f"{title}, {args.pooling} pooling")
-        with atomic(path) as partial:
-            figure.savefig(partial, dpi=200)
     print(path)

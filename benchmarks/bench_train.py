@@ -3,7 +3,8 @@
     python benchmarks/bench_train.py [--device cuda] [--compile]
 
 A CPU runs the `small` recipe and a GPU the `paper` one, both for CIFAR-10, on random images. Contenders take turns,
-an epoch each. The project's epochs are those of `fit`, with augmentation, logging and the checkpoint.
+an epoch each. The project's epochs are those of `fit`, with augmentation, logging and the checkpoint. A shared CPU's
+speed drifts by more than the loop costs, so there each step is paired with a step of the floor.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -42,7 +44,8 @@ from common.runs import ROOT, Run, environment
 from common.train import fit_supervised, make_optimizer, training_precision
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
-Epoch = Callable[[], None]
+Work = Callable[[], object]
+Epoch = Callable[[Work], None]  # calls its argument before each step
 
 
 def parse() -> argparse.Namespace:
@@ -69,31 +72,34 @@ def settings(device: torch.device, *flags: str) -> argparse.Namespace:
 def project(args: argparse.Namespace, data: Dataset, device: torch.device, folder: Path) -> Epoch:
     learner, feed = Learner(args, data).to(device), Feed(data.train, 32, device)
 
-    def epoch() -> None:
+    def epoch(before_step: Work) -> None:
+        def unaltered(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+            before_step()
+            return images
+
         run = Run(args, folder, device, torch.Generator())
         with contextlib.redirect_stderr(io.StringIO()):
-            fit_supervised(run, learner, feed)
+            fit_supervised(run, learner, feed, unaltered)
         run.checkpoint.unlink()
 
     return epoch
 
 
-def floor(args: argparse.Namespace, data: Dataset, device: torch.device) -> Epoch:
+def floor(args: argparse.Namespace, data: Dataset, device: torch.device) -> Work:
     """Forward, backward and the update on one fixed batch, at the project's precision and memory format."""
     learner = Learner(args, data).to(device)
     optimizer, dtype = make_optimizer(args, learner), training_precision(device)
     images = torch.rand(args.batch_size, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
     labels = data.train.labels[: args.batch_size].to(device)
 
-    def epoch() -> None:
-        for _ in range(len(data.train) // args.batch_size):
-            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                loss = F.cross_entropy(learner.model(images), labels)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
+    def step() -> None:
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            loss = F.cross_entropy(learner.model(images), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
-    return epoch
+    return step
 
 
 class PerImage(torch.utils.data.Dataset):
@@ -119,9 +125,10 @@ def conventional(args: argparse.Namespace, data: Dataset, device: torch.device) 
     workers = min(8, torch.get_num_threads())
     loader = torch.utils.data.DataLoader(PerImage(data), args.batch_size, shuffle=True, num_workers=workers)
 
-    def epoch() -> None:
+    def epoch(before_step: Work) -> None:
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):  # PyTorch's default
             for images, labels in loader:
+                before_step()
                 text = lm.encode([texts[label][0] for label in labels], batch_size=len(labels), convert_to_tensor=True)
                 features = model.backbone.net(images.to(device)).mean((2, 3))
                 alignment = reference.alignment_loss(
@@ -136,25 +143,48 @@ def conventional(args: argparse.Namespace, data: Dataset, device: torch.device) 
     return epoch
 
 
-def interleaved(contenders: dict[str, Epoch], rounds: int, device: torch.device) -> dict[str, list[float]]:
-    """Seconds of each contender in each round, after one round of warm-up."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+def timed(work: Work, device: torch.device) -> float:
+    started = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def beside_floor(epoch: Epoch, floor_step: Work, steps: int, device: torch.device) -> tuple[float, float]:
+    """The seconds of an epoch, and of as many steps of the floor."""
+    if device.type == "cuda":  # timing single steps would drain the GPU's queue
+        return timed(partial(epoch, lambda: None), device), timed(lambda: [floor_step() for _ in range(steps)], device)
+    spent: list[float] = []
+    both = timed(partial(epoch, lambda: spent.append(timed(floor_step, device))), device)
+    return both - sum(spent), sum(spent)
+
+
+def interleaved(measures: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list]:
+    """Each measure's result in each round, after one round of warm-up."""
+    results: dict[str, list] = {name: [] for name in measures}
     for turn in range(rounds + 1):
         note(f"round {turn} of {rounds}")
-        for name, epoch in contenders.items():
-            started = time.perf_counter()
-            epoch()
-            if device.type == "cuda":
-                torch.cuda.synchronize()
-            seconds[name].append(time.perf_counter() - started)
-    return {name: times[1:] for name, times in seconds.items()}
+        for name, measure in measures.items():
+            results[name].append(measure())
+    return {name: values[1:] for name, values in results.items()}
 
 
-def python(*arguments: str) -> Epoch:
-    def call() -> None:
-        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+def python(*arguments: str) -> Work:
+    return partial(subprocess.run, [sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
 
-    return call
+
+def speed_lines(seconds: dict[str, list[tuple[float, float]]], count: int) -> list[str]:
+    shares = {name: [of_floor / own for own, of_floor in pairs] for name, pairs in seconds.items()}
+    lines = ["| Loop | Images a second | Of the floor's speed: median (range) |", "|---|---|---|"]
+    for name, share in shares.items():
+        speed = count / median(own for own, _ in seconds[name])
+        lines.append(f"| {name} | {speed:,.0f} | {median(share):.1%} ({min(share):.1%} to {max(share):.1%}) |")
+    lines.append("")
+    if {"exlg", "conventional exlg"} <= shares.keys():
+        ratio = median(shares["exlg"]) / median(shares["conventional exlg"])
+        lines.append(f"- `exlg` is {ratio:.2f} times as fast as the conventional loop.")
+    return lines
 
 
 def main() -> None:
@@ -164,36 +194,29 @@ def main() -> None:
     data, extra = random_dataset(count), ["--compile"] * options.compile
     methods = ["baseline", "exlg"] if options.quick else [name for name in METHODS if "bridge" not in METHODS[name]]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        contenders = {"floor": floor(settings(device), data, device)}
+        folder, epochs = Path(scratch), {}
         for method in methods:
             try:
-                contenders[method] = project(settings(device, "--method", method, *extra), data, device, folder)
+                epochs[method] = project(settings(device, "--method", method, *extra), data, device, folder)
             except UserError as error:
                 note(f"{method} is left out: {error}")
         try:
-            contenders["conventional exlg"] = conventional(settings(device), data, device)
+            epochs["conventional exlg"] = conventional(settings(device), data, device)
         except OSError as error:
             note(f"the conventional loop is left out, because it needs the language model itself: {error}")
-        seconds = interleaved(contenders, rounds, device)
+        rest = floor(settings(device), data, device), count // settings(device).batch_size, device
+        seconds = interleaved({name: partial(beside_floor, epoch, *rest) for name, epoch in epochs.items()}, rounds)
+        lines = speed_lines(seconds, count)
 
-        lines = ["| Loop | Images a second: median (range) | Of the floor |", "|---|---|---|"]
-        for name, times in seconds.items():
-            speed = f"{count / median(times):,.0f} ({count / max(times):,.0f} to {count / min(times):,.0f})"
-            lines.append(f"| {name} | {speed} | {median(a / b for a, b in zip(seconds['floor'], times)):.1%} |")
-        lines.append("")
-        if "exlg" in seconds and "conventional exlg" in seconds:
-            ratio = median(a / b for a, b in zip(seconds["conventional exlg"], seconds["exlg"]))
-            lines.append(f"- `exlg` is {ratio:.2f} times as fast as the conventional loop.")
         if not options.quick:
-            args = settings(device, "--method", "exlg", *extra)
             tenth = replace(data, train=data.train.take(torch.arange(count // 10)))
-            others = {"tenth": project(args, tenth, device, folder), "whole": contenders["exlg"]}
-            others |= {
+            others: dict[str, Work] = {
+                "tenth": partial(project(settings(device, *extra), tenth, device, folder), lambda: None),
+                "whole": partial(epochs["baseline"], lambda: None),
                 "--help": python(str(ROOT / "exp_iid.py"), "--help"),
                 "import": python("-c", "import torch, torchvision"),
             }
-            seconds |= interleaved(others, 3, device)
+            seconds |= interleaved({name: partial(timed, work, device) for name, work in others.items()}, 3)
             tenth_s, whole_s, help_s, import_s = (median(seconds[name]) for name in others)
             lines.append(f"- Ten times the images take {whole_s / tenth_s:.1f} times as long.")
             lines.append(f"- `--help` takes {help_s:.1f} s, and importing torch and torchvision {import_s:.1f} s.")

@@ -8,6 +8,7 @@ fine-tune, or --no-pretrained to train from scratch. Every flag of exp_iid.py ap
 """
 
 import argparse
+from itertools import product
 from statistics import mean
 
 from . import iid
@@ -68,10 +69,10 @@ def main(argv: list[str] | None = None) -> None:
         method_settings(args, data)  # a bad descriptions file is refused before any training
 
     runs: dict[str, list[Run]] = {arm: [] for arm in arms}
-    for seed in range(flags.seed, flags.seed + flags.seeds):
-        for arm, args in settings.items():
-            note(f"{arm}, seed {seed}")
-            runs[arm].append(iid.trained(replaced(args, seed=seed), data))
+    todo = list(product(range(flags.seed, flags.seed + flags.seeds), arms))
+    for number, (seed, arm) in enumerate(todo, 1):
+        note(f"[{number}/{len(todo)}] {arm}, seed {seed}")
+        runs[arm].append(iid.trained(replaced(settings[arm], seed=seed), data))
     scores = {arm: [run.record["metrics"]["accuracy"] for run in runs[arm]] for arm in arms}
 
     over_baseline = {arm: paired(scores[arm], scores["baseline"]) for arm in list(arms)[1:]}

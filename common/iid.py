@@ -65,6 +65,13 @@ def setup(flags: Namespace) -> tuple[Namespace, Dataset]:
     return args, replace(data, train=at_most(train, args.limit), test=at_most(test, args.limit))
 
 
+def draw_activations(run: Run, model: Classifier, data: Dataset) -> None:
+    images, chosen = examples(model, data.test, run.args.seed, 4)
+    rows = {name: overlay(images, maps) for name, maps in activation_maps(model, images).items()}
+    captions, title = [data.classes[label] for label in chosen.labels], f"{run.args.method}, {run.args.backbone}"
+    sheet(run.folder / "activations.png", {"image": images.cpu(), **rows}, captions, title)
+
+
 def trained(args: Namespace, data: Dataset) -> Run:
     """The finished run with these settings, trained now if it is missing."""
 
@@ -73,12 +80,8 @@ def trained(args: Namespace, data: Dataset) -> Run:
         learner = Learner(args, data).to(run.device)
         model = learner.model
         fit_supervised(run, learner, feed_for(model, data.train))
-        images, chosen = examples(model, data.test, args.seed, 4)
-        rows = {name: overlay(images, maps) for name, maps in activation_maps(model, images).items()}
-        captions = [data.classes[label] for label in chosen.labels]
-        sheet(
-            run.folder / "activations.png", {"image": images.cpu(), **rows}, captions, f"{args.method}, {args.backbone}"
-        )
+        if not args.freeze:  # a frozen backbone's are the same in every run
+            draw_activations(run, model, data)
         return scores(model, feed_for(model, data.test), data.groups)
 
     config = run_config(args, data, [data.train], [data.test]) | {"fraction": args.fraction}

@@ -56,7 +56,7 @@ def main(argv: list[str] | None = None) -> None:
                 [str(path), *(cell for pair in zip(names, row_chances) for cell in (pair[0], round(pair[1], 4)))]
             )
             if args.grad_cam:
-                picture = args.grad_cam / f"{len(rows)}-{slug(path.stem)}.png"
+                picture = args.grad_cam / f"{len(rows):0{len(str(len(paths)))}}-{slug(path.stem)}.png"
                 sheet(picture, {"": torch.stack([image, shown])}, [path.name, names[0]])
     header = ["path", *(f"{word}_{place + 1}" for place in range(top) for word in ("class", "probability"))]
     print_table(header, rows, args.format, left=len(header))

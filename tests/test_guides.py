@@ -53,7 +53,11 @@ def installed(tmp_path_factory):
 
 def test_own_images(installed, tmp_path):
     page = "docs/own-images.md"
-    standins.write_class_folders(tmp_path / "photos", ["dog", "elephant", "guitar"])
+    classes = [row["class"] for row in csv.DictReader(blocks(page, "csv")[0].splitlines())]
+    if real := os.environ.get("LANGGUIDE_TEST_DATA"):
+        (tmp_path / "photos").symlink_to(Path(real, "PACS/photo"))
+    else:
+        standins.write_class_folders(tmp_path / "photos", classes)
     (tmp_path / "classes.csv").write_text(blocks(page, "csv")[0])
     (tmp_path / "load.py").write_text(blocks(page, "python")[0])
     comparing, keeping = blocks(page, "bash")
@@ -62,9 +66,10 @@ def test_own_images(installed, tmp_path):
         script + "HF_HUB_OFFLINE=1 HF_HOME=none LANGGUIDE_CACHE=none RUN=$RUN python load.py", tmp_path, **installed
     )
     assert out.stdout.count("beyond noise") == 4 and "borlan, shuffled text" in out.stdout
-    assert out.stdout.splitlines()[-1] in ("dog", "elephant", "guitar")
+    assert out.stdout.splitlines()[-1] in classes
     rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines()))
-    assert len(rows) == len(list((tmp_path / "maps").iterdir())) == 8
+    assert len(rows) == len(list((tmp_path / "maps").iterdir())) == len(list((tmp_path / "photos/dog").iterdir()))
+    assert not real or sum(row["class_1"] == "dog" for row in rows) > 0.8 * len(rows)
 
 
 @pytest.mark.parametrize("page", ["docs/own-loop.md", "README.md"])

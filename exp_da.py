@@ -68,10 +68,10 @@ CHANGES: dict[str, dict[str, Any]] = {
     "cub": {"rates": {"baseline": 3e-4, "exlg": 3e-4, "imlg": 1e-4}},
     "cifar100": {"backbone": "efficientnet_b2", "batch_size": 20, "ten_crop": False},
 }
-SMALL = {"backbone": "resnet18", "image_size": 64, "steps": 100, "batch_size": 24, "limit": 1000, "schedule": "cosine"}
-SMALL |= {"evaluations": 2, "ten_crop": False, "rates": {"baseline": 0.01, "exlg": 0.01, "imlg": 3e-4}}
+SMALL = {"backbone": "resnet18", "image_size": 96, "steps": 100, "batch_size": 16, "limit": 1000, "schedule": "cosine"}
+SMALL |= {"evaluations": 2, "ten_crop": False, "rates": {"baseline": 0.003, "exlg": 0.003, "imlg": 3e-4}}
 DIGITS = {"backbone": "resnet18-quarter", "pretrained": False, "image_size": 16, "steps": 150, "head_lr_scale": 1}
-DIGITS["rates"] = {"baseline": 0.05, "exlg": 0.05, "imlg": 1e-3}
+DIGITS |= {"batch_size": 24, "rates": {"baseline": 0.05, "exlg": 0.05, "imlg": 1e-3}}
 
 
 class Problem(NamedTuple):

@@ -52,7 +52,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
     parser.add_argument("--compile", action="store_true", help="for the project's loop; the floor stays eager")
-    parser.add_argument("--quick", action="store_true", help="fewer rounds and methods, and no scaling test")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, methods and images, and no scaling test")
     parser.add_argument("--out", type=Path, default=ROOT / "results/benchmarks")
     return parser.parse_args()
 
@@ -190,7 +190,8 @@ def speed_lines(seconds: dict[str, list[tuple[float, float]]], count: int) -> li
 def main() -> None:
     options = parse()
     device = choose_device(options.device)
-    count, rounds = (49_920 if device.type == "cuda" else 1280), 2 if options.quick else 5
+    count = 1280 if device.type == "cpu" else 12_800 if options.quick else 49_920
+    rounds = 2 if options.quick else 5
     data, extra = random_dataset(count), ["--compile"] * options.compile
     methods = ["baseline", "exlg"] if options.quick else [name for name in METHODS if "bridge" not in METHODS[name]]
     with tempfile.TemporaryDirectory() as scratch:

@@ -39,9 +39,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--preset", choices=["paper", "small"], default="paper", help="224 px, or 96 px")
     parser.add_argument("--image-size", type=positive_int, metavar="PIXELS")
     parser.add_argument("--per-class", type=positive_int, default=20, metavar="N", help="images a class and domain")
-    parser.add_argument("--lm", default="minilm")
-    parser.add_argument("--descriptions", default="detailed")
-    parser.add_argument("--device")
+    parser.add_argument("--lm", default="minilm", help="embeds the descriptions (default: minilm)")
+    parser.add_argument("--descriptions", default="detailed", help="detailed, simple, random, a JSON or CSV file")
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     return parser.parse_args(argv)
 
 

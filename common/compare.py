@@ -3,8 +3,8 @@
     langguide compare my-photos --descriptions my-classes.csv
 
 A control is the method without the meaning: its text dealt to the wrong classes, or for ImLG no language block. By
-default an adapter is trained on a frozen pretrained ResNet-18, which takes minutes on a CPU. Use --no-freeze to
-fine-tune, or --no-pretrained to train from scratch. Every flag of exp_iid.py applies to all the runs.
+default an adapter is trained for 20 epochs on a frozen pretrained ResNet-18, which takes minutes on a CPU.
+Use --no-freeze to fine-tune, or --no-pretrained to train from scratch. Every flag applies to all the runs.
 """
 
 import argparse
@@ -22,18 +22,19 @@ from .stats import Difference, paired, spread
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = make_parser(__doc__)
+    parser = make_parser(__doc__, conflict_handler="resolve")
+    parser.add_argument("--method", "--dataset", "--text-control", dest="misplaced", help=argparse.SUPPRESS)
+    parser.add_argument("--preset", choices=["paper", "small"], default="small", help="default: small")
     iid.add_training_flags(parser)
     parser.add_argument("folder", metavar="FOLDER", help="class folders, a CSV file, or a dataset's name")
     parser.add_argument("--methods", nargs="+", choices=list(METHODS)[1:], help="default: each single method")
     parser.add_argument("--seeds", type=two_or_more, default=5, help="how many, counting from --seed (default: 5)")
     parser.add_argument("--format", choices=FORMATS, default="text")
-    parser.set_defaults(preset="small", pretrained=True, freeze=None, limit=0, epochs=20)
+    parser.set_defaults(method="baseline", text_control=None, pretrained=True, freeze=None, limit=0, epochs=20)
     flags = parser.parse_args(argv)
-    if flags.method != "baseline" or flags.dataset != "digits":
-        raise UserError(
-            "compare takes the data as FOLDER and the methods as --methods: leave out --dataset and --method"
-        )
+    if flags.misplaced:
+        remedy = "leave out --dataset, --method and --text-control"
+        raise UserError(f"compare takes a FOLDER and --methods, and chooses the controls itself: {remedy}")
     flags.dataset, flags.freeze = flags.folder, flags.pretrained if flags.freeze is None else flags.freeze
     flags.methods = flags.methods or ["exlg", "imlg", "borlan", *["bridge"] * flags.pretrained]
     return flags

@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from .augment import AUGMENTATIONS
 from .data import NAMES
@@ -34,13 +35,13 @@ share = number(float, "a fraction above 0 and at most 1, such as 0.1", lambda va
 part = number(float, "a fraction above 0 and below 1, such as 0.1", lambda value: 0 < value < 1)
 
 
-def make_parser(doc: str | None) -> argparse.ArgumentParser:
+def make_parser(doc: str | None, **options: Any) -> argparse.ArgumentParser:
     # No abbreviations: a flag added later would change what one means.
     parser = argparse.ArgumentParser(
-        description=doc, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+        description=doc, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options
     )
     add = parser.add_argument_group("run").add_argument
-    add("--method", choices=METHODS, default="baseline")
+    add("--method", choices=METHODS, default="baseline", help="default: baseline")
     add("--preset", choices=["paper", "small"], help="the published recipe (default), or minutes on two cores")
     add("--seed", type=count, default=0)
     add("--out", type=Path, default=Path("runs"), metavar="DIR", help="holds a folder for each run (default: runs)")
@@ -59,28 +60,20 @@ def make_parser(doc: str | None) -> argparse.ArgumentParser:
     add("--image-size", type=number(int, "a size of 8 pixels or more", lambda value: value >= 8), metavar="PIXELS")
     add("--augment", choices=AUGMENTATIONS)
 
-    add = parser.add_argument_group("training").add_argument
+    add = parser.add_argument_group("training", "A flag that is left out takes the preset's value.").add_argument
+    on_or_off = argparse.BooleanOptionalAction
     add("--backbone", help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small or a timm name")
-    add("--pretrained", action=argparse.BooleanOptionalAction, help="start from the backbone's ImageNet weights")
-    add(
-        "--freeze",
-        action=argparse.BooleanOptionalAction,
-        default=False,
-        help="compute a pretrained backbone's features once, and train an adapter",
-    )
+    add("--pretrained", action=on_or_off, help="start from the backbone's ImageNet weights")
+    add("--freeze", action=on_or_off, default=False, help="compute pretrained features once, and train an adapter")
     add("--epochs", type=positive_int)
     add("--batch-size", type=two_or_more)
-    add("--optimizer", choices=["sgd", "adamw"])
+    add("--optimizer", choices=["sgd", "adamw"], help="adamw comes with ImLG's learning rate")
     add("--lr", type=positive)
     add("--weight-decay", type=non_negative)
 
     add = parser.add_argument_group("language").add_argument
     add("--lm", default="minilm", help=f"for ExLG, ImLG and bridge: a hub id, a folder, or one of {', '.join(LMS)}")
-    add(
-        "--descriptions",
-        default="detailed",
-        help="for ExLG and bridge: detailed, simple, random, or a JSON or CSV file",
-    )
+    add("--descriptions", default="detailed", help="for ExLG and bridge: detailed, simple, random, a JSON or CSV file")
     add("--alignment", choices=["gram", "cosine"], default="gram", help="the form of ExLG's loss")
     add("--lambda-align", type=non_negative, metavar="WEIGHT", help="of ExLG's loss")
     add("--concept-lm", help="for BorLan: as --lm (default: bert-large; minilm with --preset small)")

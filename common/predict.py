@@ -1,6 +1,8 @@
 """Classify images with a trained run.
 
-langguide predict runs/iid/RUN photo.jpg more-photos/ --top 3
+    langguide predict runs/iid/RUN photo.jpg more-photos/ --top 3
+
+An unreadable image is named and left out, and the exit status is then 1.
 """
 
 import argparse
@@ -27,7 +29,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--top", type=positive_int, default=3, help="classes to show for each image (default: 3)")
     parser.add_argument("--format", choices=["text", "csv"], default="text")
     parser.add_argument("--grad-cam", type=Path, metavar="DIR", help="write a Grad-CAM picture of each image here")
-    parser.add_argument("--device")
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     return parser.parse_args(argv)
 
 

@@ -132,3 +132,9 @@ def test_a_gain_counts_as_language_only_if_it_beats_the_control_too():
     assert "not its control" in compare.verdict("m", up, flat)
     assert "does not differ" in compare.verdict("m", flat, up)
     assert "worse" in compare.verdict("m", down, up)
+
+
+@pytest.mark.parametrize("flags", ["--method exlg", "--dataset cifar10", "--text-control orthogonal"])
+def test_compare_refuses_flags_that_would_mislabel_its_rows(flags):
+    with pytest.raises(UserError, match=flags.split()[0]):
+        compare.parse(["digits", *flags.split()])

@@ -1,6 +1,8 @@
 """Pictures of BorLan's text space: t-SNE (supplement Figures 5 and 7) and class similarity (Figure 6).
 
-Example: langguide text-figures tsne --dataset cifar10 --concept-lm gpt2-large --pooling eos
+    langguide text-figures tsne --dataset cifar10 --concept-lm gpt2-large --pooling eos
+
+Prints the path of the PNG file.
 """
 
 import argparse
@@ -70,7 +72,7 @@ def choose_classes(dataset: str | None, root: Path, chosen: list[str] | None) ->
 
 def main(argv: list[str] | None = None) -> None:
     draw = {"tsne": draw_tsne, "similarity": draw_similarity}
-    parser = argparse.ArgumentParser("langguide text-figures", description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("figure", choices=draw)
     parser.add_argument("--dataset", help="name or folder that gives the classes (default: digits, or --classes alone)")
     parser.add_argument("--data", type=Path, default=Path("data"), help="folder of datasets")

@@ -85,10 +85,7 @@ def main(argv: list[str] | None = None) -> None:
     with_text = [cka(rows, text) for rows in features]
 
     names, stem = list(domains), args.out / "figures" / f"cka-{slug(data.name)}"
-    panels = {
-        "image and image": (between, names, names),
-        "image and text": ([[value] for value in with_text], names, ["text"]),
-    }
+    panels = {"images": (between, names, names), "text": ([[value] for value in with_text], names, [""])}
     heat_maps(Path(f"{stem}.png"), panels, 1, f"Linear CKA of {name} on {data.name}, {len(text)} images a domain")
     write_json(
         Path(f"{stem}.json"), {"format": 1, "model": name, "domains": names, "images": between, "text": with_text}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def figure(path: Path, width: float, height: float, title: str = "") -> Iterator
     with matplotlib.rc_context(style):  # type: ignore[arg-type]
         drawing = Figure((width, height), layout="constrained")
         if title:
-            drawing.suptitle(title, wrap=True)
+            drawing.suptitle("\n".join(fill(line, int(11 * width)) for line in title.splitlines()))
         yield drawing
         with atomic(path) as partial:
             drawing.savefig(partial, dpi=130)

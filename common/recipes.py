@@ -31,7 +31,7 @@ SMALL: Recipe = {"backbone": "resnet18-quarter", "image_size": 32, "limit": 5000
 DIGITS: Recipe = {"image_size": 16, "augment": "crop"}  # a mirrored digit is not that digit
 # Fine-tuning under a recipe that was made for training from scratch.
 PRETRAINED: Recipe = {"image_size": 224, "rates": {"baseline": 0.01, "exlg": 0.01, "imlg": 1e-4}, "head_lr_scale": 10}
-SMALL_PRETRAINED: Recipe = {"backbone": "resnet18", "image_size": 64, "batch_size": 32, "limit": 2000}
+SMALL_PRETRAINED: Recipe = {"backbone": "resnet18", "image_size": 96, "batch_size": 32, "limit": 2000}
 FROZEN: Recipe = {"rates": {"baseline": 0.03, "exlg": 0.03, "imlg": 1e-3}, "head_lr_scale": 1, "augment": "none"}
 
 TRAINING_KEYS = (

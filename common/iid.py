@@ -34,9 +34,7 @@ SMALL = {"epochs": 4, "batch_size": 64}
 
 
 def add_training_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--fraction", type=share, default=1.0, help="train on this share of each class: its first images"
-    )
+    parser.add_argument("--fraction", type=share, default=1.0, help="train on this fixed share of each class")
 
 
 def add_model_flags(parser: ArgumentParser) -> None:
@@ -45,7 +43,9 @@ def add_model_flags(parser: ArgumentParser) -> None:
 
 
 def first_of_each_class(data: Dataset, images: Images, fraction: float) -> Images:
-    kept = rank_in_class(images.labels) < (fraction * class_size(images.labels) + 1e-9).floor()
+    """The first in the official order. Names and domains sort like with like, so any other order is shuffled first."""
+    rank = rank_in_class(images.labels, seed=None if data.official_order else 0)
+    kept = rank < (fraction * class_size(images.labels) + 1e-9).floor()
     if emptied := set(images.labels.tolist()) - set(images.labels[kept].tolist()):
         name = data.classes[min(emptied)]
         raise UserError(f"--fraction {fraction:g} leaves {len(emptied)} classes empty, such as {name!r}: raise it")

@@ -8,8 +8,11 @@ import pytest
 import standins
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import nn
 
+import exp_da
+import exp_iid
 import exp_ood
 import exp_pgd
 import exp_shortcut
@@ -28,6 +31,25 @@ def test_a_fraction_is_the_first_images_of_each_class():
     kept = iid.first_of_each_class(data, data.train, 0.1)
     by_class = [[name for name, y in zip(data.train.names, data.train.labels) if y == label] for label in range(10)]
     assert set(kept.names) == {name for names in by_class for name in names[: len(names) // 10]}
+
+
+@pytest.mark.parametrize(
+    "flags", ["iid --fraction 0.25", "iid --limit 40", "da --label-ratio 0.25", "da --labels-per-class 20"]
+)
+def test_a_share_of_a_folder_is_not_its_first_files_by_name(tmp_path, flags):
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        for number in range(100):
+            breed = "alley" if number < 50 else "tabby"
+            Image.new("RGB", (8, 8), (number, len(name), 0)).save(tmp_path / name / f"{breed}_{number}.png")
+    script, *flags = [*flags.split(), "--dataset", str(tmp_path)]
+    if script == "iid":
+        chosen, again = (iid.setup(exp_iid.parse([*flags, "--seed", seed]))[1].train.names for seed in "01")
+        assert chosen == again
+    else:
+        args = exp_da.parse([*flags, "--limit", "0"])
+        chosen = exp_da.semi_supervised_problem(args, load(str(tmp_path), Path())).labelled.names
+    assert len(chosen) == 40 and 12 <= sum("alley" in name for name in chosen) <= 28
 
 
 def test_validation_images_come_from_training_and_replace_the_test_set(make_learner):
@@ -201,8 +223,6 @@ def test_the_fourier_stylizer_mixes_amplitudes_and_keeps_phase():
 
 
 def test_an_already_stylised_folder_is_scored_under_its_name(experiment, tmp_path):
-    from PIL import Image
-
     data = load("digits", Path())
     for index, (image, label) in enumerate(zip(data.test.pixels(8), data.test.labels)):
         (tmp_path / "0.5" / data.classes[label]).mkdir(parents=True, exist_ok=True)

@@ -40,6 +40,7 @@ class Dataset:
     domains: dict[str, Domain] = field(default_factory=dict)
     name: str = ""
     complete: bool = False  # a named benchmark with its official number of images
+    official_order: bool = True  # False where `train` is sorted by file name or by domain, or is a user's list
 
 
 class Row(NamedTuple):
@@ -90,9 +91,10 @@ def assemble(
     if not len(test):
         raise UserError(f"{folder} leaves no test images: give a test split, or two or more images of a class")
 
-    if all(re.fullmatch(r"n\d{8}", name) for name in classes):
-        return Dataset(_wordnet_names(classes, lemmas), train, test, source, classes, groups, domains)
-    return Dataset(classes, train, test, source, None, groups, domains)
+    wnids = classes if all(re.fullmatch(r"n\d{8}", name) for name in classes) else None
+    names = _wordnet_names(wnids, lemmas) if wnids else classes
+    official_order = source not in ("folder", "CSV file") and not domains
+    return Dataset(names, train, test, source, wnids, groups, domains, official_order=official_order)
 
 
 def require_trainable(dataset: Dataset, where: Path) -> None:

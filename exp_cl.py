@@ -87,47 +87,50 @@ def empty_buffer(size: int, row: Tensor, classes: int) -> dict[str, Tensor]:
         "images": row.new_zeros(size, *row.shape),
         "labels": row.new_zeros(size, dtype=torch.long),
         "logits": row.new_zeros(size, classes, dtype=torch.float32),
-        "offered": torch.tensor(0),
+        "offered": row.new_zeros((), dtype=torch.long),
     }
 
 
 def remember(buffer: dict[str, Tensor], generator: Generator, **batch: Tensor) -> None:
     """Reservoir sampling of a whole batch: every image offered so far has the same chance of being in the buffer."""
-    size, rows = len(buffer["labels"]), torch.arange(len(batch["labels"]))
+    size, rows = len(buffer["labels"]), torch.arange(len(batch["labels"]), device=generator.device)
     place = buffer["offered"] + rows
-    drawn = (torch.rand(len(rows), dtype=torch.float64, generator=generator) * (place + 1)).long()
-    slot = torch.where(place < size, place, drawn).clamp(max=size)  # slot `size` is the bin
-    # Where two images draw one slot the later wins, as it would if they came one by one.
-    winner = torch.full((size + 1,), -1).scatter_reduce(0, slot, rows, "amax")[:size]
-    slots = (winner >= 0).nonzero()[:, 0]
-    slots, winners = torch.stack([slots, winner[slots]]).to(buffer["labels"].device, non_blocking=True)
-    for name, values in batch.items():
-        buffer[name][slots] = values[winners].to(buffer[name].dtype)
+    drawn = (torch.rand(len(rows), dtype=torch.float64, generator=generator, device=rows.device) * (place + 1)).long()
+    slot = torch.where(place < size, place, drawn)  # past the end, the image is not kept
     buffer["offered"] += len(rows)
+    if not size:
+        return
+    # Each image writes to a slot, so that no shape depends on a draw. It writes the last image to draw that slot, as
+    # if they came one by one, or else what is there.
+    target = slot.clamp(max=size - 1)
+    winner = torch.where(slot == target[:, None], len(rows) + rows, rows[:, None]).amax(1)
+    for name, values in batch.items():
+        buffer[name][target] = torch.cat([buffer[name][target], values])[winner]
 
 
-def recall(buffer: dict[str, Tensor], number: int, generator: Generator) -> Tensor:
-    """Up to `number` different filled slots."""
-    filled = min(int(buffer["offered"]), len(buffer["labels"]))
-    return torch.randperm(filled, generator=generator)[:number].to(buffer["labels"].device, non_blocking=True)
+def recall(filled: int, number: int, generator: Generator) -> Tensor:
+    """Up to `number` different slots, of the first `filled`."""
+    return torch.randperm(filled, generator=generator, device=generator.device)[:number]
 
 
 def learn(run: Run, learner: Learner, stream: list[Images], tests: list[Feed], size: int) -> Tensor:
     """Train on each part of `stream` in turn. Returns accuracies [task unknown or known, after task, on task]."""
-    args, model = run.args, learner.model
-    feeds = [feed_for(model, images) for images in stream]
+    args, model, generator = run.args, learner.model, run.device_generator
+    feeds = [feed_for(model, images, run.precision) for images in stream]
     row = next(feeds[0].batches([torch.arange(2)]))[0][0]
     buffer = empty_buffer(size, row, len(model.classes))
     scores = torch.zeros(2, len(stream), len(tests), dtype=torch.float64)
+    replays = 2 if args.strategy == "derpp" else 1  # DER++ draws once for labels and once for logits
 
     def batches(epoch: int, start: int) -> Iterator[tuple]:
-        feed = feeds[epoch // args.epochs]
+        feed, offered = feeds[epoch // args.epochs], int(buffer["offered"])
         for new, labels in feed.batches(shuffled(len(feed), args.batch_size, args.seed, epoch)[start:]):
-            draws = [recall(buffer, args.batch_size, run.generator) for _ in range(1 + (args.strategy == "derpp"))]
+            draws = [recall(min(offered, size), args.batch_size, generator) for _ in range(replays)]
             images = torch.cat([new, buffer["images"][torch.cat(draws)]])
-            yield augment(images, args.augment, args.image_size, run.generator), new, labels, draws
+            yield augment(images, args.augment, args.image_size, generator), new, labels, *draws
+            offered += len(new)
 
-    def objective(outputs: Outputs, new: Tensor, labels: Tensor, draws: list[Tensor]) -> Tensor:
+    def objective(outputs: Outputs, new: Tensor, labels: Tensor, *draws: Tensor) -> Tensor:
         fresh, labelled = len(new), len(new) + len(draws[0])
         all_labels = torch.cat([labels, buffer["labels"][draws[0]]])
         shown, aligned = outputs.rows(0, labelled), None if args.align_replay else fresh
@@ -138,7 +141,7 @@ def learn(run: Run, learner: Learner, stream: list[Images], tests: list[Feed], s
             loss = loss + args.der_alpha * F.mse_loss(logits[labelled:], buffer["logits"][draws[1]])
         else:
             loss = learner.loss(shown, all_labels, aligned)
-        remember(buffer, run.generator, images=new, labels=labels, logits=outputs.logits[:fresh].detach())
+        remember(buffer, generator, images=new, labels=labels, logits=outputs.logits[:fresh].detach())
         return loss
 
     def after_epoch(epoch: int) -> dict[str, float]:
@@ -151,7 +154,7 @@ def learn(run: Run, learner: Learner, stream: list[Images], tests: list[Feed], s
         return {"accuracy": scores[0, epoch // args.epochs].mean().item()}
 
     lengths = [len(shuffled(len(feed), args.batch_size, 0)) for feed in feeds for _ in range(args.epochs)]
-    fit(run, learner, lengths, batches, objective, buffer | {"scores": scores}, after_epoch)
+    fit(run, learner, lengths, batches, objective, buffer | {"scores": scores}, after_epoch, replayable=True)
     return scores
 
 

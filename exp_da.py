@@ -11,7 +11,6 @@ Unlabelled images get the classifier's own argmax, renewed each pass, which feed
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
@@ -150,26 +149,27 @@ def learn(run: Run, data: Dataset, problem: Problem, lengths: list[int], teacher
     run.env["data_source"] = data.source
     learner = Learner(args, data).to(run.device)
     model, teacher = learner.model, teacher_folder and load_model(teacher_folder, run.device).requires_grad_(False)
-    labelled = feed_for(model, problem.labelled)
-    unlabelled = feed_for(model, problem.unlabelled) if len(problem.unlabelled) else None
+    labelled = feed_for(model, problem.labelled, run.precision)
+    unlabelled = feed_for(model, problem.unlabelled, run.precision) if len(problem.unlabelled) else None
     tests = {name: feed_for(model, images) for name, images in problem.tests.items()}
     pseudo = torch.zeros(len(problem.unlabelled), dtype=torch.long, device=run.device)
+    if unlabelled:
+        unlabelled.labels = pseudo
     scores, best = torch.zeros(len(tests), dtype=torch.float64), torch.zeros((), dtype=torch.float64)
 
     def batches(epoch: int, start: int) -> Iterator[tuple]:
-        order = cycled(len(labelled), args.batch_size, lengths[epoch], args.seed, epoch)[start:]
-        others: Any = repeat(None)
+        streams = [labelled.batches(cycled(len(labelled), args.batch_size, lengths[epoch], args.seed, epoch)[start:])]
         if unlabelled:
             if start == 0:
                 pseudo.copy_(outputs_of(model, unlabelled).argmax(1))
-            rows = cycled(len(unlabelled), args.batch_size, lengths[epoch], args.seed, epoch, 1)[start:]
-            others = ((images, pseudo[index]) for (images, _), index in zip(unlabelled.batches(rows), rows))
-        for (images, labels), other in zip(labelled.batches(order), others):
-            parts = [images] * args.views + ([other[0]] * args.views if other else [])
-            views = augment(torch.cat(parts), args.augment, args.image_size, run.generator)
-            yield views, views[: args.views * len(labels)], labels, other and other[1]
+            order = cycled(len(unlabelled), args.batch_size, lengths[epoch], args.seed, epoch, 1)
+            streams.append(unlabelled.batches(order[start:]))
+        for pairs in zip(*streams):
+            copies = torch.cat([images for images, _ in pairs for _ in range(args.views)])
+            views = augment(copies, args.augment, args.image_size, run.device_generator)
+            yield views, views[: args.views * args.batch_size], *(labels for _, labels in pairs)
 
-    def objective(outputs: Outputs, labelled_views: Tensor, labels: Tensor, guesses: Tensor | None) -> Tensor:
+    def objective(outputs: Outputs, labelled_views: Tensor, labels: Tensor, guesses: Tensor | None = None) -> Tensor:
         """Each term is summed over the views."""
         size, terms = len(labels), []
         taught = teacher(labelled_views) if teacher else None
@@ -193,7 +193,8 @@ def learn(run: Run, data: Dataset, problem: Problem, lengths: list[int], teacher
         best.clamp_(min=scores.mean())
         return {"accuracy": scores.mean().item()}
 
-    fit(run, learner, lengths, batches, objective, {"pseudo": pseudo, "scores": scores, "best": best}, after_epoch)
+    state = {"pseudo": pseudo, "scores": scores, "best": best}
+    fit(run, learner, lengths, batches, objective, state, after_epoch, replayable=True)
     best_name = "best_validation_accuracy" if args.val_fraction else "best_test_accuracy"
     return {"accuracy": scores.mean().item(), "targets": dict(zip(tests, scores.tolist())), best_name: best.item()}
 

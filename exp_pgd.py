@@ -18,7 +18,7 @@ from common import iid
 from common.augment import eval_views
 from common.batches import Feed
 from common.errors import run_command
-from common.evaluate import percent
+from common.evaluate import batch_size, percent
 from common.flags import count, make_parser, non_negative, positive, positive_int
 from common.model import Classifier, load_model
 from common.plots import curves
@@ -67,7 +67,8 @@ def survivors(run: Run, model: Classifier, source: Classifier, images: Tensor, l
 
 def robust_accuracy(run: Run, model: Classifier, source: Classifier, feed: Feed, eps: float) -> float:
     run.generator.manual_seed(run.args.seed)  # a strength's result does not depend on the others
-    views = ((eval_views(batch, model.image_size)[0], labels) for batch, labels in feed.in_order())
+    batches = feed.in_order(batch_size(source, backward=True) if eps else batch_size(model))
+    views = ((eval_views(batch, model.image_size)[0], labels) for batch, labels in batches)
     return percent(torch.cat([survivors(run, model, source, images, labels, eps) for images, labels in views]))
 
 

@@ -96,7 +96,7 @@ def main(argv: list[str] | None = None) -> Run:
         run.env["data_source"] = data.source
         learner = Learner(args, data).to(run.device)
         model, colours = learner.model, class_tints(len(data.classes), args.tint).to(run.device)
-        feed = feed_for(model, train)
+        feed = feed_for(model, train, run.precision)
         fit_supervised(run, learner, feed, lambda images, labels: tint(images, colours[labels]) if tinted else images)
         draw_grad_cam(run, model, data, test)
         return scores(model, feed_for(model, test), data.groups)

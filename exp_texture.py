@@ -21,7 +21,7 @@ from common.augment import eval_views
 from common.batches import Feed, feed_for
 from common.data import find_images, load_test_folder, read_image
 from common.errors import UserError, run_command
-from common.evaluate import accuracy, percent
+from common.evaluate import accuracy, batch_size, percent
 from common.files import tensor_digest
 from common.flags import make_parser, unit
 from common.maps import examples
@@ -122,7 +122,7 @@ def draw_styles(styles: Tensor, count: int, run: Run, model: Classifier) -> Tens
 def stylized_accuracy(run: Run, model: Classifier, feed: Feed, styles: Tensor, stylize: Stylizer) -> dict[str, float]:
     """An image keeps its style across alphas, and across methods at one seed."""
     hits: dict[float, list[Tensor]] = {alpha: [] for alpha in run.args.alphas}
-    for batch, labels in feed.in_order():
+    for batch, labels in feed.in_order(batch_size(model)):
         content, style = eval_views(batch, model.image_size)[0], draw_styles(styles, len(batch), run, model)
         for alpha, found in hits.items():
             found.append(model(stylize(content, style, alpha)).argmax(1) == labels)

@@ -15,6 +15,7 @@ from .distributed import gather, shard, world_size
 from .errors import UserError, note
 from .files import cached, digest
 from .model import Classifier
+from .precision import autocast, precision_name
 
 HOST_BYTES = 2 << 30  # the most that one set of images may take in main memory; on a GPU, a quarter of what is free
 DECODE_AHEAD = 50_000  # more images than this are kept as they stream by, so that training starts at once
@@ -75,14 +76,16 @@ class Feed:
                 self.missing[host_index] = False
             yield batch, self.labels[index]
 
-    def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:
-        pixels = 1 << (22 if self.device.type == "cuda" else 17)  # a batch that suits the GPU, or a CPU's cache
-        ready = self.rows is not None and self.rows.ndim == 2
-        return self.batches(torch.arange(len(self)).split(4096 if ready else max(8, pixels // self.size**2)))
+    def in_order(self, most: int = 4096) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of up to `most` images, and of no more than fill a GPU or suit a CPU's cache."""
+        if self.rows is None or self.rows.ndim > 2:
+            pixels = 1 << (17 if self.device.type == "cpu" else 21)
+            most = min(most, max(8, pixels // self.size**2))
+        return self.batches(torch.arange(len(self)).split(most))
 
 
-def feed_for(model: Classifier, images: Images) -> Feed:
-    """What `model` trains and is scored on: pixels, or a frozen backbone's features, which are computed once."""
+def feed_for(model: Classifier, images: Images, precision: torch.dtype = torch.float32) -> Feed:
+    """What `model` trains and is scored on: pixels, or a frozen backbone's features, computed once at `precision`."""
     from safetensors.torch import load_file, save_file
 
     device, size = model.device, model.spec["stored_size"]
@@ -94,10 +97,12 @@ def feed_for(model: Classifier, images: Images) -> Feed:
         note(f"computing {model.spec['backbone']} features of {len(images):,} images, once")
         order = torch.arange(len(images)).split(32)
         batches = tqdm(streamed(images, size, order, device), "features", len(order), leave=False, disable=None)
-        features = [model.backbone.pool(model.backbone(eval_views(batch, size)[0])).cpu() for batch in batches]
-        save_file({"features": torch.cat(features)}, path)
+        with autocast(device, precision):
+            features = [model.backbone.pool(model.backbone(eval_views(batch, size)[0])).cpu() for batch in batches]
+        save_file({"features": torch.cat(features).float()}, path)
 
-    path = cached(f"features/{digest(model.spec['backbone'], size, images.fingerprint)}.safetensors", write)
+    key = digest(model.spec["backbone"], size, images.fingerprint)
+    path = cached(f"features/{key}-{precision_name(precision)}.safetensors", write)
     return Feed(images, size, device, load_file(path)["features"].to(device))
 
 

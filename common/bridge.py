@@ -5,6 +5,7 @@ of the rows whose definitions read like its description. These fixed logits teac
 They are added to its own only when the model predicts, so that fitting a few images cannot cancel them.
 """
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -44,13 +45,21 @@ def mixed_rows(text: Tensor, known_text: Tensor, known_rows: Tensor) -> Tensor:
     return F.normalize((cosines / TEMPERATURE).softmax(1) @ rows) * rows.norm(dim=1).mean()
 
 
-def bridge_rows(classes: list[str], sentences: list[list[str]], backbone: str, lm: str, permuted: bool) -> Tensor:
+def bridge_rows(
+    classes: list[str],
+    sentences: list[list[str]],
+    backbone: str,
+    lm: str,
+    permuted: bool,
+    device: torch.device | str = "cpu",
+) -> Tensor:
     """Classifier weights [classes, features]. Each sentence is read as "name: sentence", as the definitions are."""
     rows, definitions = imagenet_head(backbone)
     named = [f"{name.replace('_', ' ')}: {sentence}" for name, group in zip(classes, sentences) for sentence in group]
-    by_class = embed_descriptions(named, lm, permuted=permuted).split([len(group) for group in sentences])
+    embed = partial(embed_descriptions, model=lm, permuted=permuted, device=device)
+    by_class = embed(named).split([len(group) for group in sentences])
     text = torch.stack([vectors.mean(0) for vectors in by_class])
-    return mixed_rows(text, embed_descriptions(definitions, lm, permuted=permuted), rows)
+    return mixed_rows(text, embed(definitions), rows)
 
 
 class Bridge(nn.Module):

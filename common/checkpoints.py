@@ -4,6 +4,7 @@ import io
 import pickle
 import time
 import zipfile
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,13 +17,29 @@ from .methods import Learner
 from .runs import Run, check_source, source_hash
 
 FORMAT = 1
+SAVING_SHARE = 0.015  # of the time from one checkpoint to the next
 
 
 def generators(run: Run, learner: Learner) -> dict[str, torch.Generator]:
-    found = {"torch": torch.default_generator, "data": run.generator, "text": learner.generator}
-    if run.device.type == "cuda":
-        found["cuda"] = torch.cuda.default_generators[run.device.index]
-    return found
+    """A GPU's have names of their own, since a run may move between devices and their states may not."""
+    found = {"torch": torch.default_generator, "data": run.generator}
+    if run.device.type != "cuda":
+        return found | {"text": learner.generator}
+    found["cuda"] = torch.cuda.default_generators[run.device.index]
+    return found | {"cuda data": run.device_generator, "cuda text": learner.generator}
+
+
+def paced(save: Callable[[], None]) -> Callable[[], None]:
+    """`save` at the first call, and later only if the work since the last one has paid for it."""
+    due = 0.0
+
+    def save_if_due() -> None:
+        nonlocal due
+        if (started := time.monotonic()) >= due:
+            save()
+            due = started + (time.monotonic() - started) / SAVING_SHARE
+
+    return save_if_due
 
 
 def save_checkpoint(
@@ -62,13 +79,14 @@ def load_checkpoint(run: Run, learner: Learner, optimizer: Any, scaler: Any, sta
         if content["format"] > FORMAT:
             raise UserError(f"{run.checkpoint} is in a newer format than this version reads: upgrade langguide")
         learner.load_state_dict(learner.state_dict() | content["weights"])
-        optimizer.load_state_dict(content["optimizer"])
+        # Its state alone: how the update is computed belongs to this process's device and flags.
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": content["optimizer"]["state"]})
     except (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError, EOFError):
         raise UserError(f"{run.checkpoint} is damaged: --overwrite starts this run again") from None
     if content["scaler"]:
         scaler.load_state_dict(content["scaler"])
     for name, generator in generators(run, learner).items():
-        if name in content["random"]:  # a run may move between a CPU and a GPU
+        if name in content["random"]:
             generator.set_state(content["random"][name])
     for name, tensor in state.items():
         tensor.copy_(content["state"][name])

@@ -80,7 +80,7 @@ def main(argv: list[str] | None = None) -> None:
         for images in domains.values()
     ]
     sentences = [group[0] for group in describe(data.name, data.classes, data.wnids, args.descriptions)]
-    text = embed_descriptions(sentences, args.lm)[next(iter(domains.values())).labels]
+    text = embed_descriptions(sentences, args.lm, device=device)[next(iter(domains.values())).labels]
     between = [[cka(first, second) for second in features] for first in features]
     with_text = [cka(rows, text) for rows in features]
 

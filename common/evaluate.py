@@ -4,11 +4,31 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .augment import eval_views
 from .batches import Feed
 from .model import Classifier
+
+CPU_BYTES, GPU_BYTES = 256 << 20, 2 << 30  # what one batch's activations may take
+
+
+@torch.no_grad()
+def batch_size(model: Classifier, backward: bool = False) -> int:
+    """How many images `model`, in eval mode, can take at once.
+
+    A forward pass holds a few layers' outputs at a time, and one that will be differentiated holds them all.
+    """
+    sizes: list[int] = []
+
+    def count(layer: nn.Module, inputs: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and not any(layer.children()):
+            sizes.append(output.nbytes)
+
+    with nn.modules.module.register_module_forward_hook(count):
+        model(torch.zeros(1, 3, model.image_size, model.image_size, device=model.device))
+    needed = sum(sizes) if backward else 4 * max(sizes)
+    return max(1, (CPU_BYTES if model.device.type == "cpu" else GPU_BYTES) // needed)
 
 
 @torch.no_grad()
@@ -18,7 +38,7 @@ def outputs_of(
     """The logits of every image, or `function` of it, on the CPU; with `ten_crop`, the mean over ten views."""
     was_training, results = model.training, []
     model.eval()
-    for batch, _ in feed.in_order():
+    for batch, _ in feed.in_order(batch_size(model)):
         views = eval_views(batch, model.image_size, ten_crop)
         results.append(torch.stack([(function or model)(view) for view in views]).mean(0))
     model.train(was_training)

@@ -10,6 +10,7 @@ from .augment import AUGMENTATIONS
 from .data import NAMES
 from .lms import LMS
 from .methods import METHODS
+from .precision import PRECISIONS
 
 
 def number(kind: type, wanted: str, valid: Callable[[float], bool]) -> Callable[[str], float]:
@@ -47,8 +48,9 @@ def make_parser(doc: str | None, **options: Any) -> argparse.ArgumentParser:
     add("--out", type=Path, default=Path("runs"), metavar="DIR", help="holds a folder for each run (default: runs)")
     add("--overwrite", action="store_true", help="start again, even if this run is finished")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--precision", choices=PRECISIONS, default="auto", help="of training (default: 16 bits where they are native)")
     add("--loss-backend", choices=["auto", "fused", "torch"], default="auto", help="how the text losses are computed")
-    add("--compile", action="store_true", help="train with torch.compile, and CUDA graphs on a GPU")
+    add("--compile", action="store_true", help="train with torch.compile; on a GPU, each step is one CUDA graph")
     add("--tensorboard", action="store_true", help="also log to TensorBoard, in the run's folder")
 
     add = parser.add_argument_group("data").add_argument

@@ -79,7 +79,7 @@ def trained(args: Namespace, data: Dataset) -> Run:
         run.env["data_source"] = data.source
         learner = Learner(args, data).to(run.device)
         model = learner.model
-        fit_supervised(run, learner, feed_for(model, data.train))
+        fit_supervised(run, learner, feed_for(model, data.train, run.precision))
         if not args.freeze:  # a frozen backbone's are the same in every run
             draw_activations(run, model, data)
         return scores(model, feed_for(model, data.test), data.groups)
@@ -112,7 +112,8 @@ def evaluated(
     training = read_record(folder / "result.json")
 
     def test(run: Run) -> dict[str, Any]:
-        run.env |= {"data_source": data.source, "loss_backend": training["env"].get("loss_backend")}
+        run.env["data_source"] = data.source
+        run.env |= {key: training["env"].get(key) for key in ("loss_backend", "precision")}
         return work(run, model.to(run.device).requires_grad_(False))
 
     config = training["config"] | {"model": folder.resolve().name, "model_hash": weights_hash(folder)}

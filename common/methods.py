@@ -12,7 +12,7 @@ from .augment import stored_size
 from .bridge import bridge_rows
 from .controls import derangement, meaningless_vectors
 from .data import Dataset
-from .distributed import gather, shard
+from .distributed import choose_device, gather, shard
 from .errors import UserError
 from .files import digest
 from .lms import resolve_lm
@@ -66,7 +66,8 @@ def description_vectors(args: Namespace, data: Dataset) -> tuple[Tensor, Tensor]
         return meaningless_vectors(args.text_control, classes, max(384, classes), args.seed), torch.ones(classes).long()
     groups = sentences(args, data)
     counts = torch.tensor([len(group) for group in groups])
-    text = embed_descriptions([sentence for group in groups for sentence in group], args.lm, permuted=args.lm_rand)
+    lines = [sentence for group in groups for sentence in group]
+    text = embed_descriptions(lines, args.lm, permuted=args.lm_rand, device=choose_device(args.device))
     if args.text_control == "shuffled":
         order, by_class = derangement(classes, args.seed), text.split(counts.tolist())
         return torch.cat([by_class[index] for index in order]), counts[order]
@@ -74,7 +75,9 @@ def description_vectors(args: Namespace, data: Dataset) -> tuple[Tensor, Tensor]
 
 
 def class_gaussians(args: Namespace, data: Dataset) -> tuple[Tensor, Tensor]:
-    mean, var = concept_gaussians(data.classes, args.concept_lm, pooling=args.pooling)
+    mean, var = concept_gaussians(
+        data.classes, args.concept_lm, pooling=args.pooling, device=choose_device(args.device)
+    )
     if args.text_control == "shuffled":
         order = derangement(len(mean), args.seed)
         return mean[order], var[order]
@@ -85,7 +88,9 @@ def class_gaussians(args: Namespace, data: Dataset) -> tuple[Tensor, Tensor]:
 
 
 def bridge_weight(args: Namespace, data: Dataset) -> Tensor:
-    rows = bridge_rows(data.classes, sentences(args, data), args.backbone, args.lm, args.lm_rand)
+    rows = bridge_rows(
+        data.classes, sentences(args, data), args.backbone, args.lm, args.lm_rand, choose_device(args.device)
+    )
     if args.text_control == "shuffled":
         rows = rows[derangement(len(rows), args.seed)]
     elif args.text_control:
@@ -129,7 +134,7 @@ class Learner(nn.Module):
         }
         torch.manual_seed(args.seed)  # every method starts from the same backbone and head
         self.model = Classifier(spec, kept, args.pretrained)
-        self.generator = torch.Generator().manual_seed(args.seed + 1)  # draws descriptions
+        self.generator = torch.Generator(choose_device(args.device)).manual_seed(args.seed + 1)  # draws descriptions
         if self.model.bridge:
             self.model.bridge.weight.copy_(bridge_weight(args, data))
 
@@ -162,8 +167,8 @@ class Learner(nn.Module):
         """One description for each of the first `aligned` images, drawn anew each step where a class has several."""
         rows = labels
         if self.several:
-            draws = torch.randint(1 << 30, labels.shape, generator=self.generator).to(labels.device, non_blocking=True)
-            rows = self.first_row[labels] + draws % self.row_count[labels]
+            draws = torch.randint(1 << 30, labels.shape, generator=self.generator, device=self.generator.device)
+            rows = self.first_row[labels] + draws.to(labels.device) % self.row_count[labels]
         return rows if aligned is None else F.pad(rows[:aligned], (0, len(rows) - aligned), value=IGNORE)
 
     def text_losses(self, outputs: Outputs, labels: Tensor, aligned: int | None = None) -> tuple[Any, Any]:

@@ -24,6 +24,7 @@ from .distributed import choose_device
 from .errors import note
 from .flags import positive_int
 from .methods import Learner
+from .precision import choose_precision
 from .sweep import Command, forked, preload, read_commands, require_success
 
 
@@ -46,8 +47,11 @@ def prepare(name: str, *flags: str) -> None:
     run_config = recipes.run_config
 
     def fill(args: argparse.Namespace, data: Dataset, train: list[Images], test: list[Images]) -> dict[str, Any]:
-        model = Learner(args, data).to(choose_device(args.device)).model
-        for images in filter(len, train + test):
+        device = choose_device(args.device)
+        model = Learner(args, data).to(device).model
+        for images in filter(len, train):
+            feed_for(model, images, choose_precision(args.precision, device))
+        for images in test:
             feed_for(model, images)
         return run_config(args, data, train, test)
 

@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from .distributed import rank
 from .errors import UserError, note
-from .files import atomic
 from .model import Classifier
+from .precision import autocast
 from .runs import Run
 
 
@@ -19,7 +19,7 @@ def warn_if_slow(run: Run, model: Classifier, steps: int) -> None:
     if run.device.type != "cpu" or run.args.preset != "paper" or run.args.freeze:
         return
     images = torch.zeros(4, 3, model.image_size, model.image_size)
-    with torch.no_grad():
+    with torch.no_grad(), autocast(run.device, run.precision):
         model.eval()(images)
         started = time.monotonic()
         model(images)
@@ -31,8 +31,8 @@ def warn_if_slow(run: Run, model: Classifier, steps: int) -> None:
 class Progress:
     """A bar on a terminal, and a line an epoch elsewhere. Each epoch also goes to log.jsonl and to TensorBoard."""
 
-    def __init__(self, run: Run, done: int, steps: int, epochs: int) -> None:
-        self.run, self.done, self.steps, self.epochs, self.started = run, done, steps, epochs, time.monotonic()
+    def __init__(self, run: Run, log: list[dict[str, Any]], done: int, steps: int, epochs: int) -> None:
+        self.done, self.steps, self.epochs, self.started = done, steps, epochs, time.monotonic()
         hidden = rank() != 0 or not sys.stderr.isatty()
         self.bar = tqdm(desc=run.args.method, total=steps, initial=done, unit="step", disable=hidden, leave=False)
         self.board: Any = None
@@ -42,20 +42,19 @@ class Progress:
             except ImportError:
                 raise UserError("--tensorboard needs `pip install tensorboard`") from None
             self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=done + 1)
+        self.path = run.folder / "log.jsonl"
+        if rank() == 0:  # back to the checkpoint's lines, so that a resumed run repeats none
+            self.path.write_text("".join(json.dumps(entry) + "\n" for entry in log))
 
-    def update(self, step: int, loss: float) -> None:
-        self.bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
-        self.bar.update(step - self.bar.n)
-
-    def end_epoch(self, log: list[dict[str, Any]]) -> None:
+    def end_epoch(self, entry: dict[str, Any]) -> None:
         if rank() != 0:
             return
-        entry = log[-1]
-        with atomic(self.run.folder / "log.jsonl") as partial:  # rewritten, so a resumed run repeats no line
-            partial.write_text("".join(json.dumps(line) + "\n" for line in log))
+        with self.path.open("a") as file:
+            print(json.dumps(entry), file=file)
         if self.board:
             for name in entry.keys() - {"epoch", "step"}:
                 self.board.add_scalar(name, entry[name], entry["step"])
+        self.bar.set_postfix_str(f"loss {entry['loss']:.4f}", refresh=False)
         if self.bar.disable:
             left = (time.monotonic() - self.started) / max(1, entry["step"] - self.done) * (self.steps - entry["step"])
             note(f"epoch {entry['epoch']}/{self.epochs}  loss {entry['loss']:.4f}  {tqdm.format_interval(left)} left")

@@ -10,8 +10,9 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from .build import PACKAGE, SOURCES
 from .distributed import barrier, choose_device, rank, world_size
 from .errors import UserError, note
 from .files import digest, write_json
+from .precision import choose_precision
 from .records import FORMAT, Record, metric_lines, read_record
 
 ROOT = SOURCES.parent  # holds the scripts: the package when installed, or the checkout
@@ -32,7 +34,7 @@ class Run:
     args: Namespace
     folder: Path
     device: torch.device
-    generator: torch.Generator  # augmentation and sampling draw from this; checkpoints hold its state
+    generator: torch.Generator  # on the CPU; checkpoints hold its state
     env: dict[str, Any] = field(default_factory=dict)
     record: Record = field(default_factory=dict)
     started: float = field(default_factory=time.monotonic)
@@ -40,6 +42,15 @@ class Run:
     @property
     def checkpoint(self) -> Path:
         return self.folder / "checkpoint.pt"
+
+    @property
+    def precision(self) -> torch.dtype:
+        return choose_precision(self.args.precision, self.device)
+
+    @cached_property
+    def device_generator(self) -> torch.Generator:
+        """What a training step draws from. It is checkpointed too, and is the same on every rank."""
+        return self.generator if self.device.type == "cpu" else torch.Generator(self.device).manual_seed(self.args.seed)
 
 
 @cache
@@ -66,7 +77,7 @@ def environment(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "processes": world_size(),
         "python": platform.python_version(),
-        **{package: version(package) for package in ("torch", "torchvision", "timm", "transformers")},
+        **{name: version(name) for name in ("torch", "torchvision", "timm", "transformers") if find_spec(name)},
         "commit": commit,
         "source_hash": source_hash(),
     }

@@ -10,17 +10,19 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .augment import augment
 from .batches import Feed, shuffled
-from .checkpoints import load_checkpoint, save_checkpoint
-from .distributed import rank, world_size
+from .checkpoints import load_checkpoint, paced, save_checkpoint
+from .distributed import rank
 from .errors import UserError, note
 from .methods import Learner
 from .model import save_model
+from .precision import precision_name
 from .progress import Progress, warn_if_slow
 from .runs import Run
+from .step import make_optimizer, make_step, set_rate
 
 # The learning rate's factor at a step, of so many.
 SCHEDULES: dict[str, Callable[[int, int], float]] = {
@@ -29,41 +31,6 @@ SCHEDULES: dict[str, Callable[[int, int], float]] = {
     "step": lambda step, steps: 0.1 ** (9 * step // (2 * steps)),  # every 6,000 of 27,000
     "inverse": lambda step, steps: (1 + 0.0003 * step) ** -0.75,
 }
-
-
-def make_optimizer(args: Namespace, learner: Learner) -> torch.optim.Optimizer:
-    """The layers between the backbone and the logits may run at a multiple of the rate."""
-    base: list[Tensor] = []
-    head: list[Tensor] = []
-    for name, parameter in learner.named_parameters():
-        if parameter.requires_grad:
-            (base if name.startswith(("model.backbone.", "projector.")) else head).append(parameter)
-    groups = [{"params": base, "scale": 1}, {"params": head, "scale": args.head_lr_scale}]
-    if args.optimizer == "adamw":
-        return torch.optim.AdamW(groups, args.lr, weight_decay=args.weight_decay, fused=True)
-    options = {"momentum": args.momentum, "nesterov": args.nesterov, "weight_decay": args.weight_decay}
-    return torch.optim.SGD(groups, args.lr, **options, foreach=True)
-
-
-def training_precision(device: torch.device) -> torch.dtype:
-    if device.type != "cuda":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
-
-
-def training_network(run: Run, learner: Learner) -> Any:
-    """`learner` as the loop calls it: across ranks, and compiled, where that is asked for."""
-    network: Any = learner
-    on_gpu = run.device.type == "cuda"
-    if world_size() > 1:
-        if on_gpu:
-            from timm.layers import convert_sync_batchnorm  # torch's would drop the activation of timm's norm layers
-
-            convert_sync_batchnorm(learner.model.backbone)
-        network = nn.parallel.DistributedDataParallel(network, [run.device] if on_gpu else None)
-    if run.args.compile:
-        network = torch.compile(network, mode="reduce-overhead" if on_gpu else None)
-    return network
 
 
 @contextmanager
@@ -94,57 +61,54 @@ def fit(
     objective: Callable[..., Tensor],
     state: dict[str, Tensor] | None = None,
     after_epoch: Callable[[int], dict[str, float]] = lambda epoch: {},
+    replayable: bool = False,
 ) -> None:
     """Train for `lengths[epoch]` steps an epoch, from the run's checkpoint if it has one, and save the model.
 
     `batches(epoch, start)` yields `(images, *rest)` from step `start` of that epoch on, and the loss is
     `objective(learner(images), *rest)`. The tensors in `state` are checkpointed, and restored in place.
-    What `after_epoch` returns is logged.
+    What `after_epoch` returns is logged. `replayable` promises that `rest` are tensors and that `objective` keeps
+    no state on the host, which lets --compile replay it in a CUDA graph.
     """
-    args, device, steps, state = run.args, run.device, sum(lengths), state or {}
-    network, optimizer = training_network(run, learner), make_optimizer(args, learner)
-    dtype = training_precision(device)
-    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+    args, steps, state = run.args, sum(lengths), state or {}
+    optimizer = make_optimizer(run, learner)
+    scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == torch.float16)
     saved: dict[str, Any] = {"step": 0, "epoch_loss": 0.0, "log": []}
     if run.checkpoint.exists():
         saved = load_checkpoint(run, learner, optimizer, scaler, state)
     step, log = saved["step"], saved["log"]
-    total = torch.tensor(saved["epoch_loss"], device=device)  # summed on the device: no step waits for the GPU
-    run.env |= {"loss_backend": learner.text_loss and learner.text_loss.backend, "precision": str(dtype)[6:]}
+    total = torch.tensor(saved["epoch_loss"], device=run.device)  # read once an epoch: no step waits for the GPU
+    take_step = make_step(run, learner, objective, optimizer, scaler, total, replayable)
+    run.env["loss_backend"] = learner.text_loss and learner.text_loss.backend
+    run.env["precision"] = precision_name(run.precision)
     warn_if_slow(run, learner.model, steps - step)
 
     def save() -> None:
         loss = require_finite(total, step, args)
         save_checkpoint(run, learner, optimizer, scaler, state, {"step": step, "epoch_loss": loss, "log": log})
 
-    with closing(Progress(run, step, steps, len(lengths))) as progress, stop_signals() as stopping:
+    def rate_at(step: int) -> float:
+        return args.lr * SCHEDULES[args.schedule](step, steps)
+
+    save_if_due = paced(save)
+    with closing(Progress(run, log, step, steps, len(lengths))) as progress, stop_signals() as stopping:
         for epoch in range(len(log), len(lengths)):
-            first, shown = sum(lengths[:epoch]), time.monotonic()
             learner.train()
-            for images, *rest in batches(epoch, step - first):
-                for group in optimizer.param_groups:
-                    group["lr"] = args.lr * group["scale"] * SCHEDULES[args.schedule](step, steps)
-                with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                    loss = objective(network(images), *rest)
-                scaler.scale(loss).backward()
-                scaler.step(optimizer)
-                scaler.update()
-                optimizer.zero_grad()
-                total += loss.detach()
+            for batch in batches(epoch, step - sum(lengths[:epoch])):
+                set_rate(optimizer, rate_at(step))
+                take_step(*batch)
                 step += 1
+                progress.bar.update()
                 if stopping and rank() == 0:
                     save()
                     note(f"stopped by a signal, and saved at step {step:,}: the same command carries on")
                     sys.exit(128 + stopping[0])
-                if time.monotonic() - shown > 0.5:
-                    progress.update(step, require_finite(total, step, args) / (step - first))
-                    shown = time.monotonic()
             mean = require_finite(total, step, args) / lengths[epoch]
-            entry = {"epoch": epoch + 1, "step": step, "loss": mean, "lr": optimizer.param_groups[0]["lr"]}
+            entry = {"epoch": epoch + 1, "step": step, "loss": mean, "lr": rate_at(step - 1)}
             log.append(entry | after_epoch(epoch) | {"seconds": round(time.monotonic() - run.started, 1)})
             total.zero_()
-            progress.end_epoch(log)
-            save()
+            progress.end_epoch(log[-1])
+            save_if_due()
     require_finite(sum((parameter.sum() for parameter in learner.parameters()), total), step, args)
     learner.eval()
     if rank() == 0:
@@ -159,6 +123,7 @@ def fit_supervised(
 
     def batches(epoch: int, start: int) -> Iterator[tuple[Tensor, Tensor]]:
         for images, labels in feed.batches(shuffled(len(feed), args.batch_size, args.seed, epoch)[start:]):
-            yield alter(augment(images, args.augment, args.image_size, run.generator), labels), labels
+            yield alter(augment(images, args.augment, args.image_size, run.device_generator), labels), labels
 
-    fit(run, learner, [len(shuffled(len(feed), args.batch_size, 0))] * args.epochs, batches, learner.loss)
+    lengths = [len(shuffled(len(feed), args.batch_size, 0))] * args.epochs
+    fit(run, learner, lengths, batches, learner.loss, replayable=True)

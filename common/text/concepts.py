@@ -21,17 +21,22 @@ BATCH_TOKENS = 2048
 
 
 def concept_gaussians(
-    class_names: Sequence[str], model: str = LMS["bert-large"], *, pooling: str = "name"
+    class_names: Sequence[str],
+    model: str = LMS["bert-large"],
+    *,
+    pooling: str = "name",
+    device: torch.device | str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The mean and per-dimension variance, [K, E] each, of every class's prompt embeddings. Computed once and cached.
 
     `model` is a short name, a hub id or a folder. `pooling` picks the hidden states that stand for a prompt: the mean
-    over the name's own tokens, the first token (`cls`) or the end token (`eos`).
+    over the name's own tokens, the first token (`cls`) or the end token (`eos`). The model runs on `device`,
+    by default a GPU if there is one, and the results are on the CPU.
     """
     model, names = resolve_lm(model), readable_names(class_names)
 
     def compute() -> dict[str, Tensor]:
-        var, mean = torch.var_mean(prompt_embeddings(names, model, pooling), dim=1)
+        var, mean = torch.var_mean(prompt_embeddings(names, model, pooling, device), dim=1)
         return {"mean": mean, "var": var}
 
     gaussians = cached_tensors("gaussians", model, (names, pooling), compute)
@@ -79,8 +84,8 @@ def tokenize(names: list[str], tokenizer: Any, pooling: str) -> list[tuple[list[
     return rows
 
 
-def prompt_embeddings(names: list[str], model: str, pooling: str) -> Tensor:
-    """Unit vectors [K, 80, E]: each name in each prompt. Runs on the GPU if there is one."""
+def prompt_embeddings(names: list[str], model: str, pooling: str, device: torch.device | str | None = None) -> Tensor:
+    """Unit vectors [K, 80, E]: each name in each prompt."""
     if pooling not in POOLINGS:
         raise UserError(f"unknown pooling '{pooling}': choose from {', '.join(POOLINGS)}")
     tokenizer, encoder = load_encoder(model)
@@ -93,7 +98,7 @@ def prompt_embeddings(names: list[str], model: str, pooling: str) -> Tensor:
     for length, group in groupby(sorted(range(len(rows)), key=lambda i: len(rows[i][0])), lambda i: len(rows[i][0])):
         batches += torch.tensor(list(group)).split(max(1, BATCH_TOKENS // length))
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     encoder.to(device)
     vectors = []
     for batch in tqdm(batches, desc="prompts", unit="batch", leave=False, disable=None):

@@ -11,8 +11,10 @@ from .encoders import CLIP_TYPES, load_encoder, loading
 from .hub import cached_tensors, permute, read_config
 
 
-def embed_descriptions(sentences: Sequence[str], model: str = LMS["minilm"], *, permuted: bool = False) -> Tensor:
-    """Float32 sentence embeddings [K, E], computed once and cached.
+def embed_descriptions(
+    sentences: Sequence[str], model: str = LMS["minilm"], *, permuted: bool = False, device: torch.device | str = "cpu"
+) -> Tensor:
+    """Float32 sentence embeddings [K, E] on the CPU, computed once on `device` and cached.
 
     `model` is a short name, a hub id or a folder. `permuted` shuffles its weights first (LM-Rand).
     """
@@ -23,12 +25,12 @@ def embed_descriptions(sentences: Sequence[str], model: str = LMS["minilm"], *, 
     def compute() -> dict[str, Tensor]:
         embed = _embed_clip if read_config(model).get("model_type") in CLIP_TYPES else _embed
         note(f"embedding {len(texts)} descriptions with {model}")
-        return {"text": embed(texts, model, permuted)}
+        return {"text": embed(texts, model, permuted, device).cpu()}
 
     return cached_tensors("sentences", model, (texts, permuted), compute)["text"]
 
 
-def _embed(texts: list[str], model: str, permuted: bool) -> Tensor:
+def _embed(texts: list[str], model: str, permuted: bool, device: torch.device | str) -> Tensor:
     load_encoder(model)  # Refuses missing weights, which sentence-transformers would fill with random ones.
     with loading(model) as path:
         from sentence_transformers import SentenceTransformer
@@ -37,14 +39,15 @@ def _embed(texts: list[str], model: str, permuted: bool) -> Tensor:
     encoder.tokenizer.pad_token = encoder.tokenizer.pad_token or encoder.tokenizer.eos_token
     if permuted:
         permute(dict(encoder.named_parameters()))
-    return encoder.encode(texts, convert_to_tensor=True, show_progress_bar=False)
+    return encoder.encode(texts, convert_to_tensor=True, show_progress_bar=False, device=str(device))
 
 
-def _embed_clip(texts: list[str], model: str, permuted: bool) -> Tensor:
+def _embed_clip(texts: list[str], model: str, permuted: bool, device: torch.device | str) -> Tensor:
     """CLIP's projected end-of-text vector, without building the image tower."""
     tokenizer, encoder = load_encoder(model)
     if permuted:
         permute(dict(encoder.named_parameters()))
     options = {"padding": True, "truncation": True, "max_length": encoder.config.max_position_embeddings}
     batches = (tokenizer(texts[i : i + 32], return_tensors="pt", **options) for i in range(0, len(texts), 32))
-    return torch.cat([encoder(batch["input_ids"]).text_embeds for batch in batches])
+    encoder.to(device)
+    return torch.cat([encoder(batch["input_ids"].to(device)).text_embeds for batch in batches])

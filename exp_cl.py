@@ -44,9 +44,12 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 # Table 7. Other datasets take DN4IL's row.
 SHARED = {"epochs": 50, "batch_size": 32, "momentum": 0.0, "weight_decay": 0.0, "schedule": "constant"}
 CIFAR = {"image_size": 32, "rates": {"baseline": 0.1, "exlg": 0.05, "imlg": 1e-3}, "lambda_align": 50.0}
-TINY = {"image_size": 64, "rates": {"baseline": 0.1, "exlg": 0.05, "imlg": 1e-4}, "lambda_align": 100.0}
+TINY_RATES = {"baseline": 0.1, "exlg": 0.05, "imlg": 1e-4}
+TINY = {"image_size": 64, "rates": TINY_RATES, "lambda_align": 100.0}
 DN4IL = {"image_size": 64, "rates": {"baseline": 0.1, "exlg": 0.03, "imlg": 1e-4}, "lambda_align": 100.0}
 RECIPES = {"digits": CIFAR, "cifar10": CIFAR, "cifar100": CIFAR, "tinyimagenet": TINY}
+# By buffer: the released code's settings for plain replay on Seq-TinyImageNet, which Table 7 leaves out.
+TINY_REPLAY: dict[int, dict] = {200: {"epochs": 100}, 500: {"epochs": 100, "rates": TINY_RATES | {"baseline": 0.03}}}
 SMALL = {"epochs": 3}
 # In so few steps, `joint` is a bound only if it sees as many images as replay does, and its rate decays.
 SMALL_JOINT = {"epochs": 6, "schedule": "cosine"}
@@ -183,7 +186,10 @@ def draw(run: Run, tasks: list[Task], metrics: dict[str, Any], title: str) -> No
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     data = load(flags.dataset, flags.data, flags.skip_unreadable)
-    args = resolve(flags, SHARED | RECIPES.get(data.name, DN4IL), SMALL_JOINT if flags.strategy == "joint" else SMALL)
+    recipe = SHARED | RECIPES.get(data.name, DN4IL)
+    if (data.name, flags.strategy, flags.method) == ("tinyimagenet", "er", "baseline"):
+        recipe |= TINY_REPLAY.get(flags.buffer, {})
+    args = resolve(flags, recipe, SMALL_JOINT if flags.strategy == "joint" else SMALL)
     if args.optimizer == "adamw" and flags.weight_decay is None:
         args.weight_decay = 5e-4
     if args.by_domain and (args.tasks or not data.domains):

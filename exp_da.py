@@ -65,7 +65,7 @@ SEMI |= {"views": 2, "ten_crop": True}
 CHANGES: dict[str, dict[str, Any]] = {
     "domainnet": {"steps": 50000},
     "cub": {"rates": {"baseline": 3e-4, "exlg": 3e-4, "imlg": 1e-4}},
-    "cifar100": {"backbone": "efficientnet_b2", "batch_size": 20, "ten_crop": False},
+    "cifar100": {"backbone": "efficientnet_b2", "batch_size": 20, "augment": "fixmatch", "ten_crop": False},
 }
 SMALL = {"backbone": "resnet18", "image_size": 96, "steps": 100, "batch_size": 16, "limit": 1000, "schedule": "cosine"}
 SMALL |= {"evaluations": 2, "ten_crop": False, "rates": {"baseline": 0.003, "exlg": 0.003, "imlg": 3e-4}}

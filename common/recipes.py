@@ -33,6 +33,7 @@ DIGITS: Recipe = {"image_size": 16, "augment": "crop"}  # a mirrored digit is no
 PRETRAINED: Recipe = {"image_size": 224, "rates": {"baseline": 0.01, "exlg": 0.01, "imlg": 1e-4}, "head_lr_scale": 10}
 SMALL_PRETRAINED: Recipe = {"backbone": "resnet18", "image_size": 96, "batch_size": 32, "limit": 2000}
 FROZEN: Recipe = {"rates": {"baseline": 0.03, "exlg": 0.03, "imlg": 1e-3}, "head_lr_scale": 1, "augment": "none"}
+ADAMW: Recipe = {"betas": (0.9, 0.98), "eps": 1e-6}  # the released code's
 
 TRAINING_KEYS = (
     *("method", "preset", "seed", "backbone", "pretrained", "freeze", "image_size", "augment", "limit", "val_fraction"),
@@ -85,6 +86,8 @@ def run_config(args: Namespace, data: Dataset, train: list[Images], test: list[I
     """Everything that decides what a training run computes, and so its folder. `changed` names the flags that
     departed from the preset."""
     settings = {key: getattr(args, key) for key in TRAINING_KEYS} | method_settings(args, data)
+    if args.optimizer == "adamw":
+        settings["adamw"] = [*ADAMW["betas"], ADAMW["eps"]]
     return {
         "dataset": data.name,
         **settings,

@@ -27,6 +27,7 @@ from .precision import choose_precision
 from .records import FORMAT, Record, metric_lines, read_record
 
 ROOT = SOURCES.parent  # holds the scripts: the package when installed, or the checkout
+UNKEYED = ("changed", "dataset_hash", "adamw")  # recorded, but no flag sets them apart from the rest
 
 
 @dataclass
@@ -91,7 +92,7 @@ def folder_name(config: dict[str, Any], tags: list[Any]) -> str:
     """Such as celeba-exlg-shuffled-small-seed0-1f0c9a2e."""
     words = [config["dataset"], config["method"], config.get("text_control"), *tags, config["preset"]]
     readable = "-".join(slug(word) for word in words if word)
-    key = digest({name: value for name, value in config.items() if name not in ("changed", "dataset_hash")})
+    key = digest({name: value for name, value in config.items() if name not in UNKEYED})
     return f"{readable}-seed{config['seed']}-{key[:8]}"
 
 

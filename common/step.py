@@ -10,6 +10,7 @@ from .distributed import world_size
 from .graphs import replayed
 from .methods import Learner
 from .precision import autocast
+from .recipes import ADAMW
 from .runs import Run
 
 
@@ -25,7 +26,9 @@ def make_optimizer(run: Run, learner: Learner) -> torch.optim.Optimizer:
     if args.compile:  # a graph would hold on to a Python float
         groups = [group | {"lr": torch.zeros((), device=run.device)} for group in groups]
     if args.optimizer == "adamw":
-        return torch.optim.AdamW(groups, args.lr, weight_decay=args.weight_decay, fused=True, capturable=args.compile)
+        return torch.optim.AdamW(
+            groups, args.lr, weight_decay=args.weight_decay, **ADAMW, fused=True, capturable=args.compile
+        )
 
     # Only the fused update reads its rate, and whether float16 overflowed, on the device.
     fused = args.compile or run.precision == torch.float16

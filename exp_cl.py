@@ -7,49 +7,51 @@ Tasks are runs of classes, or the domains of a dataset that has them. `sgd` trai
 (Buzzega et al., 2020), which also replays stored logits. --epochs counts for each task.
 """
 
-import argparse
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from common.augment import augment
-from common.batches import Feed, feed_for, shuffled
 from common.data import Dataset, Images, concat, load
+from common.data.augment import augment
+from common.data.splits import at_most, held_out
 from common.errors import UserError, run_command
 from common.evaluate import outputs_of, percent, restricted
-from common.flags import count, make_parser, non_negative, positive_int
-from common.methods import Learner, Outputs
+from common.methods import REGISTRY, ExLG, Outputs
 from common.plots import bars, heat_maps
-from common.recipes import resolve, run_config
-from common.runs import Run, run_once, show
-from common.splits import at_most, held_out
-from common.train import fit
+from common.recipes import Recipe, flag_parser, resolve
+from common.records import Metrics
+from common.runs import Run, show
+from common.settings import Settings, count, flag, non_negative, positive_int
+from common.train import Feed, Learner, feed_for, fit, shuffled, train_once
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = make_parser(__doc__)
-    parser.add_argument("--strategy", choices=["sgd", "joint", "er", "derpp"], default="er")
-    parser.add_argument("--buffer", type=count, default=200, metavar="N", help="images kept for replay (default: 200)")
-    parser.add_argument("--tasks", type=positive_int, help="runs of classes (default: 5; 10 from 100 classes)")
-    parser.add_argument("--by-domain", action="store_true", help="a task for each domain: the default, but for digits")
-    parser.add_argument("--align-replay", action="store_true", help="give replayed images ExLG's loss too")
-    parser.add_argument("--der-alpha", type=non_negative, default=0.1, help="the weight of DER++'s stored logits")
-    parser.add_argument("--der-beta", type=non_negative, default=0.5, help="the weight of DER++'s stored labels")
-    return parser.parse_args(argv)
+class Continual(Settings):
+    """tasks and replay"""
 
+    strategy: str = flag(choices=["sgd", "joint", "er", "derpp"], default="er")
+    buffer: int = flag(type=count, default=200, metavar="N", help="images kept for replay (default: 200)")
+    tasks: int | None = flag(type=positive_int, help="runs of classes (default: 5; 10 from 100 classes)")
+    by_domain: bool = flag(action="store_true", help="a task for each domain: the default, but for digits")
+    align_replay: bool = flag(action="store_true", help="give replayed images ExLG's loss too")
+    der_alpha: float = flag(type=non_negative, default=0.1, help="the weight of DER++'s stored logits")
+    der_beta: float = flag(type=non_negative, default=0.5, help="the weight of DER++'s stored labels")
+
+
+parse = flag_parser(__doc__, Continual).parse_args
 
 # Table 7. Other datasets take DN4IL's row.
 SHARED = {"epochs": 50, "batch_size": 32, "momentum": 0.0, "weight_decay": 0.0, "schedule": "constant"}
+SHARED["adamw"] = {"weight_decay": 5e-4}
 CIFAR = {"image_size": 32, "rates": {"baseline": 0.1, "exlg": 0.05, "imlg": 1e-3}, "lambda_align": 50.0}
 TINY_RATES = {"baseline": 0.1, "exlg": 0.05, "imlg": 1e-4}
 TINY = {"image_size": 64, "rates": TINY_RATES, "lambda_align": 100.0}
 DN4IL = {"image_size": 64, "rates": {"baseline": 0.1, "exlg": 0.03, "imlg": 1e-4}, "lambda_align": 100.0}
 RECIPES = {"digits": CIFAR, "cifar10": CIFAR, "cifar100": CIFAR, "tinyimagenet": TINY}
 # By buffer: the released code's settings for plain replay on Seq-TinyImageNet, which Table 7 leaves out.
-TINY_REPLAY: dict[int, dict] = {200: {"epochs": 100}, 500: {"epochs": 100, "rates": TINY_RATES | {"baseline": 0.03}}}
+TINY_REPLAY: dict[int, Recipe] = {200: {"epochs": 100}, 500: {"epochs": 100, "rates": TINY_RATES | {"baseline": 0.03}}}
 SMALL = {"epochs": 3}
 # In so few steps, `joint` is a bound only if it sees as many images as replay does, and its rate decays.
 SMALL_JOINT = {"epochs": 6, "schedule": "cosine"}
@@ -61,7 +63,7 @@ class Task(NamedTuple):
     test: Images
 
 
-def make_tasks(args: argparse.Namespace, data: Dataset, by_domain: bool) -> list[Task]:
+def make_tasks(args: Continual, data: Dataset, by_domain: bool) -> list[Task]:
     """Labels stay those of the whole dataset."""
     if by_domain:
         limit = -(-args.limit // len(data.domains))
@@ -116,7 +118,7 @@ def recall(filled: int, number: int, generator: Generator) -> Tensor:
     return torch.randperm(filled, generator=generator, device=generator.device)[:number]
 
 
-def learn(run: Run, learner: Learner, stream: list[Images], tests: list[Feed], size: int) -> Tensor:
+def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: list[Feed], size: int) -> Tensor:
     """Train on each part of `stream` in turn. Returns accuracies [task unknown or known, after task, on task]."""
     args, model, generator = run.args, learner.model, run.device_generator
     feeds = [feed_for(model, images, run.precision) for images in stream]
@@ -161,7 +163,7 @@ def learn(run: Run, learner: Learner, stream: list[Images], tests: list[Feed], s
     return scores
 
 
-def summary(matrix: Tensor) -> dict[str, Any]:
+def summary(matrix: Tensor) -> Metrics:
     """Section A.2. Row t of `matrix` holds each task's accuracy after task t."""
     metrics = {"accuracy": matrix[-1].mean().item(), "matrix": matrix.tolist()}
     if len(matrix) > 1:
@@ -172,7 +174,7 @@ def summary(matrix: Tensor) -> dict[str, Any]:
     return metrics
 
 
-def draw(run: Run, tasks: list[Task], metrics: dict[str, Any], title: str) -> None:
+def draw(run: Run, tasks: list[Task], metrics: Metrics, title: str) -> None:
     matrix, names = torch.tensor(metrics["matrix"]), [task.name for task in tasks]
     after = ["after all"]
     if len(matrix) > 1:
@@ -189,36 +191,30 @@ def main(argv: list[str] | None = None) -> Run:
     recipe = SHARED | RECIPES.get(data.name, DN4IL)
     if (data.name, flags.strategy, flags.method) == ("tinyimagenet", "er", "baseline"):
         recipe |= TINY_REPLAY.get(flags.buffer, {})
-    args = resolve(flags, recipe, SMALL_JOINT if flags.strategy == "joint" else SMALL)
-    if args.optimizer == "adamw" and flags.weight_decay is None:
-        args.weight_decay = 5e-4
+    args = resolve(flags, recipe, SMALL_JOINT if flags.strategy == "joint" else SMALL, Continual)
     if args.by_domain and (args.tasks or not data.domains):
         raise UserError("--by-domain needs a dataset with domains, and cannot go with --tasks: leave one out")
     by_domain = args.by_domain or (len(data.domains) > 1 and not args.tasks and args.dataset != "digits")
     tasks = make_tasks(args, data, by_domain)
     trains, tests = [task.train for task in tasks], [task.test for task in tasks]
     size = args.buffer if args.strategy in ("er", "derpp") else 0
+    tag = f"{args.strategy}{size or ''}"
 
-    def work(run: Run) -> dict[str, Any]:
-        run.env["data_source"] = data.source
-        learner = Learner(args, data).to(run.device)
+    def work(run: Run, learner: Learner) -> Metrics:
         stream = [concat(trains)] if args.strategy == "joint" else trains
         matrix, with_task_known = learn(run, learner, stream, [feed_for(learner.model, test) for test in tests], size)
         metrics = summary(matrix)
         if not by_domain:
             metrics["task_incremental"] = with_task_known[-1].mean().item()
-        draw(run, tasks, metrics, f"{args.strategy} on {data.name}" + f", buffer {size}" * bool(size))
+        draw(run, tasks, metrics, f"{tag} on {data.name}")
         return metrics
 
-    config = run_config(args, data, trains, tests) | {"strategy": args.strategy, "buffer": size}
-    config |= {"tasks": [task.name for task in tasks], "by_domain": by_domain}
-    if size and "alignment" in config:
-        config["align_replay"] = args.align_replay
+    protocol = {"strategy": args.strategy, "buffer": size, "tasks": [t.name for t in tasks], "by_domain": by_domain}
+    if size and issubclass(REGISTRY[args.method], ExLG):
+        protocol["align_replay"] = args.align_replay
     if args.strategy == "derpp":
-        config |= {"der_alpha": args.der_alpha, "der_beta": args.der_beta}
-    run = run_once(args, "cl", config, work, f"{args.strategy}{size or ''}")
-    show(run)
-    return run
+        protocol |= {"der_alpha": args.der_alpha, "der_beta": args.der_beta}
+    return show(train_once(args, "cl", data, (trains, tests), protocol, work, tag))
 
 
 if __name__ == "__main__":

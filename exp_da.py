@@ -8,9 +8,10 @@ Unlabelled images get the classifier's own argmax, renewed each pass, which feed
 `accuracy` is the last model's. `best_test_accuracy`, which the authors report, picks a model by its test score.
 """
 
-import argparse
+from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
@@ -19,44 +20,48 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from common.augment import augment
-from common.batches import cycled, feed_for
 from common.data import Dataset, Images, load, name_key
-from common.distributed import rank
+from common.data.augment import augment
+from common.data.splits import at_most, class_size, held_out, listed, rank_in_class
 from common.errors import UserError, run_command
 from common.evaluate import accuracy, outputs_of
-from common.flags import make_parser, non_negative, positive, positive_int, share
-from common.methods import METHODS, Learner, Outputs
+from common.losses import IGNORE
+from common.methods import REGISTRY, Outputs, method_settings
 from common.model import load_model
-from common.recipes import replaced, resolve, run_config
-from common.reference import IGNORE
+from common.ranks import rank
+from common.recipes import flag_parser, replaced, resolve
+from common.records import Metrics
 from common.report import print_table
-from common.runs import Run, run_once, show, weights_hash
-from common.splits import at_most, class_size, held_out, listed, rank_in_class
-from common.train import fit
+from common.runs import Run, show, weights_hash
+from common.settings import Settings, flag, non_negative, positive, positive_int, share
+from common.train import Learner, cycled, feed_for, fill_caches, fit, train_once
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = make_parser(__doc__)
-    parser.add_argument("--source", help="the labelled domain (default: the first), or `all` for one run each")
-    parser.add_argument("--target", help="adapt to this domain: its images are the unlabelled set")
-    labels = parser.add_mutually_exclusive_group()
-    labels.add_argument("--label-ratio", type=share, help="semi-supervised, with this share of each class labelled")
-    labels.add_argument("--labels-per-class", type=positive_int, help="semi-supervised, with so many labels a class")
-    labels.add_argument("--labelled-list", type=Path, metavar="FILE", help="semi-supervised: an image's path a line")
-    parser.add_argument("--unlabelled-list", type=Path, metavar="FILE", help="default: the other training images")
-    parser.add_argument("--steps", type=positive_int, help="how long to train, in place of --epochs")
-    parser.add_argument("--lambda-u", type=non_negative, default=1.0, help="the weight of the unlabelled images' loss")
-    parser.add_argument("--pseudo-ce", action="store_true", help="cross-entropy on pseudo-labels, for any method")
-    parser.add_argument("--teacher", metavar="BACKBONE", help="distil from this backbone, trained on the same labels")
-    parser.add_argument("--temperature", type=positive, default=4.0, help="of distillation")
-    parser.add_argument("--lambda-kd", type=non_negative, default=1.0, help="the weight of distillation")
-    return parser.parse_args(argv)
+class Adaptation(Settings):
+    """domains and labels"""
 
+    source: str | None = flag(help="the labelled domain (default: the first), or `all` for one run each")
+    target: str | None = flag(help="adapt to this domain: its images are the unlabelled set")
+    label_ratio: float | None = flag(type=share, help="semi-supervised, with this share of each class labelled")
+    labels_per_class: int | None = flag(type=positive_int, help="semi-supervised, with so many labels a class")
+    labelled_list: Path | None = flag(type=Path, metavar="FILE", help="semi-supervised: an image's path a line")
+    unlabelled_list: Path | None = flag(type=Path, metavar="FILE", help="default: the other training images")
+    steps: int = flag(type=positive_int, help="how long to train, in place of --epochs")
+    lambda_u: float = flag(type=non_negative, default=1.0, help="the weight of the unlabelled images' loss")
+    pseudo_ce: bool = flag(action="store_true", help="cross-entropy on pseudo-labels, for any method")
+    teacher: str | None = flag(metavar="BACKBONE", help="distil from this backbone, trained on the same labels")
+    temperature: float = flag(type=positive, default=4.0, help="of distillation")
+    lambda_kd: float = flag(type=non_negative, default=1.0, help="the weight of distillation")
+    views: int  # of each image in a step
+    ten_crop: bool
+    evaluations: int
+
+
+parse = flag_parser(__doc__, Adaptation).parse_args
 
 # Section 2.2 and the released code. Where they are silent on generalisation, the Transfer Learning Library's recipe.
 SHARED = {"backbone": "resnet50", "pretrained": True, "image_size": 224, "nesterov": True, "head_lr_scale": 10}
-SHARED |= {"epochs": None, "evaluations": 10, "lambda_align": 15.0}
+SHARED |= {"epochs": 0, "evaluations": 10, "lambda_align": 15.0}
 SHARED["rates"] = {"baseline": 1e-3, "exlg": 1e-3, "imlg": 1e-4}
 DOMAINS = SHARED | {"steps": 2500, "batch_size": 64, "schedule": "inverse", "augment": "resized-crop", "lambda_s": 0.3}
 DOMAINS |= {"views": 1, "ten_crop": False}
@@ -93,9 +98,12 @@ def domain_named(data: Dataset, name: str, flag: str) -> str:
     raise UserError(f"{flag} {name} is not a domain of {data.name}, which has: {', '.join(data.domains) or 'none'}")
 
 
-def sources(flags: argparse.Namespace, data: Dataset) -> list[str | None]:
+def sources(flags: Namespace, data: Dataset) -> list[str | None]:
     """The labelled domain of each run. A semi-supervised run has none."""
-    few_labels = flags.label_ratio or flags.labels_per_class or flags.labelled_list or flags.unlabelled_list
+    ways = sum(map(bool, (flags.label_ratio, flags.labels_per_class, flags.labelled_list)))
+    if ways > 1:
+        raise UserError("--label-ratio, --labels-per-class and --labelled-list each choose the labels: give one")
+    few_labels = ways or flags.unlabelled_list
     if few_labels and (flags.source or flags.target):
         raise UserError("--source and --target use a whole domain's labels: leave them out for a semi-supervised run")
     if len(data.domains) < 2 and (flags.source or flags.target):
@@ -108,7 +116,7 @@ def sources(flags: argparse.Namespace, data: Dataset) -> list[str | None]:
     return [domain_named(data, flags.source or next(iter(data.domains)), "--source")]
 
 
-def domain_problem(args: argparse.Namespace, data: Dataset, source: str) -> Problem:
+def domain_problem(args: Adaptation, data: Dataset, source: str) -> Problem:
     """Whole domains, unless they have official splits. With --val-fraction, no target is scored."""
     train = {name: domain.train if domain.official_split else domain.whole for name, domain in data.domains.items()}
     test = {name: domain.test if domain.official_split else domain.whole for name, domain in data.domains.items()}
@@ -125,15 +133,13 @@ def domain_problem(args: argparse.Namespace, data: Dataset, source: str) -> Prob
     return Problem(labelled, hidden(unlabelled, args.limit), tests, {"source": source, "target": target})
 
 
-def semi_supervised_problem(args: argparse.Namespace, data: Dataset) -> Problem:
+def semi_supervised_problem(args: Adaptation, data: Dataset) -> Problem:
     train, test = held_out(args, data.train, data.test)
     ratio, number = args.label_ratio, args.labels_per_class
     if not (ratio or number or args.labelled_list):
         ratio, number = (None, 4) if data.name == "cifar100" else (0.15, None)
-    if args.labelled_list:
-        known = listed(args.labelled_list, train)
-    else:
-        known = rank_in_class(train.labels, args.seed) < (number or (ratio * class_size(train.labels) - 1e-9).ceil())
+    quota = (ratio * class_size(train.labels) - 1e-9).ceil() if ratio else number or 0
+    known = listed(args.labelled_list, train) if args.labelled_list else rank_in_class(train.labels, args.seed) < quota
     rest = listed(args.unlabelled_list, train) if args.unlabelled_list else ~known | (data.name == "cifar100")
     settings = {"label_ratio": ratio, "labels_per_class": number}
     return Problem(train.take(known), hidden(train.take(rest), args.limit), {"test": test}, settings)
@@ -144,11 +150,9 @@ def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor
     return temperature**2 * F.kl_div(student, teacher, reduction="batchmean", log_target=True)
 
 
-def learn(run: Run, data: Dataset, problem: Problem, lengths: list[int], teacher_folder: Path | None) -> dict[str, Any]:
-    args = run.args
-    run.env["data_source"] = data.source
-    learner = Learner(args, data).to(run.device)
-    model, teacher = learner.model, teacher_folder and load_model(teacher_folder, run.device).requires_grad_(False)
+def learn(run: Run[Adaptation], learner: Learner, problem: Problem, lengths: list[int], tutor: Path | None) -> Metrics:
+    args, model = run.args, learner.model
+    teacher = tutor and load_model(tutor, run.device).requires_grad_(False)
     labelled = feed_for(model, problem.labelled, run.precision)
     unlabelled = feed_for(model, problem.unlabelled, run.precision) if len(problem.unlabelled) else None
     tests = {name: feed_for(model, images) for name, images in problem.tests.items()}
@@ -180,8 +184,8 @@ def learn(run: Run, data: Dataset, problem: Problem, lengths: list[int], teacher
                 terms.append(args.lambda_kd * distillation(view.logits, taught[start : start + size], args.temperature))
             if guesses is not None:
                 view = outputs.rows(args.views * size + start, args.views * size + start + size)
-                if "gaussian" in learner.parts:
-                    terms.append(args.lambda_u * learner.text_losses(view, guesses, aligned=0)[1])
+                if learner.method.learns_unlabelled:
+                    terms.append(args.lambda_u * learner.method.unlabelled_loss(view, guesses))
                 if args.pseudo_ce:
                     terms.append(args.lambda_u * F.cross_entropy(view.logits.float(), guesses))
         return torch.stack(terms).sum()
@@ -199,12 +203,12 @@ def learn(run: Run, data: Dataset, problem: Problem, lengths: list[int], teacher
     return {"accuracy": scores.mean().item(), "targets": dict(zip(tests, scores.tolist())), best_name: best.item()}
 
 
-def solved(flags: argparse.Namespace, data: Dataset, source: str | None) -> Run:
+def solved(flags: Namespace, data: Dataset, source: str | None) -> Run:
     """The finished run from `source`, or the semi-supervised one if there is none."""
-    small = SMALL | (DIGITS if flags.dataset == "digits" else {})
-    args = resolve(flags, (DOMAINS if source else SEMI) | CHANGES.get(data.name, {}), small)
-    if args.augment == "none":
-        args.views, args.ten_crop = 1, False
+    paper = (DOMAINS if source else SEMI) | CHANGES.get(data.name, {})
+    if flags.freeze or flags.augment == "none":  # all views of an image would be the same
+        paper |= {"views": 1, "ten_crop": False}
+    args = resolve(flags, paper, SMALL | (DIGITS if flags.dataset == "digits" else {}), Adaptation)
     problem = domain_problem(args, data, source) if source else semi_supervised_problem(args, data)
     tests = {name: at_most(images, args.limit) for name, images in problem.tests.items()}
     problem = problem._replace(labelled=at_most(problem.labelled, args.limit), tests=tests)
@@ -212,26 +216,29 @@ def solved(flags: argparse.Namespace, data: Dataset, source: str | None) -> Run:
     # An epoch is a pass over the unlabelled images, or else over the labelled ones, and then at least 50 steps.
     one_pass = max(1, len(problem.unlabelled or problem.labelled) // args.batch_size)
     steps = flags.steps or (args.epochs * one_pass if args.epochs else args.steps)
-    if not (args.lambda_u and (args.pseudo_ce or "gaussian" in METHODS[args.method])):
+    if not (args.lambda_u and (args.pseudo_ce or REGISTRY[args.method].learns_unlabelled)):
         problem = problem._replace(unlabelled=problem.unlabelled.take(torch.arange(0)))
     length = one_pass if problem.unlabelled else max(50, one_pass)
     lengths = [min(length, steps - done) for done in range(0, steps, length)]
 
-    config = run_config(args, data, [problem.labelled, problem.unlabelled], list(tests.values())) | problem.settings
-    config |= {key: getattr(args, key) for key in ("views", "ten_crop", "evaluations")}
-    config |= {"epochs": len(lengths), "steps": steps, "labelled_images": len(problem.labelled), "teacher": None}
+    images = [problem.labelled, problem.unlabelled], list(tests.values())
+    protocol = problem.settings | {key: getattr(args, key) for key in ("views", "ten_crop", "evaluations", "teacher")}
+    protocol |= {"epochs": len(lengths), "steps": steps, "labelled_images": len(problem.labelled)}
     if problem.unlabelled:
-        config |= {"lambda_u": args.lambda_u, "pseudo_ce": args.pseudo_ce}
+        protocol |= {"lambda_u": args.lambda_u, "pseudo_ce": args.pseudo_ce}
     teacher = None
     if args.teacher:
         if args.freeze:
             raise UserError("--teacher needs to see the images, so it cannot go with --freeze: leave one out")
+        method_settings(args, data)  # bad descriptions are refused before the teacher trains
+        if args.prepare:  # the program will end with the teacher's
+            fill_caches(args, data, *images)
         plain = replaced(flags, method="baseline", backbone=args.teacher, teacher=None, pseudo_ce=False)
         teacher = solved(replaced(plain, overwrite=False), data, source).folder
-        config |= {"teacher": args.teacher, "teacher_hash": weights_hash(teacher)}
-        config |= {"temperature": args.temperature, "lambda_kd": args.lambda_kd}
+        protocol.update(teacher_hash=weights_hash(teacher), temperature=args.temperature, lambda_kd=args.lambda_kd)
     tags = source or f"{len(problem.labelled)}labels", args.target, args.teacher and "distilled"
-    return run_once(args, "da", config, lambda run: learn(run, data, problem, lengths, teacher), *tags)
+    work = partial(learn, problem=problem, lengths=lengths, tutor=teacher)
+    return train_once(args, "da", data, images, protocol, work, *tags)
 
 
 def print_matrix(runs: list[Run], domains: list[str]) -> None:
@@ -247,10 +254,7 @@ def print_matrix(runs: list[Run], domains: list[str]) -> None:
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     data = load(flags.dataset, flags.data, flags.skip_unreadable)
-    runs = []
-    for source in sources(flags, data):
-        runs.append(solved(flags, data, source))
-        show(runs[-1])
+    runs = [show(solved(flags, data, source)) for source in sources(flags, data)]
     if len(runs) > 1 and rank() == 0:
         print_matrix(runs, list(data.domains))
     return runs[-1]

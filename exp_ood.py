@@ -7,33 +7,33 @@ Tests the model of exp_iid.py on the classes that each set shares with it, match
 classes' logits, and for a set of outliers, how well a low maximum softmax finds them.
 """
 
-import argparse
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from common import iid
-from common.batches import feed_for
 from common.data import Dataset, Images, load_test_folder
+from common.data.splits import at_most, shared_classes
 from common.errors import UserError, run_command
 from common.evaluate import outputs_of, percent, restricted
-from common.flags import make_parser
 from common.model import Classifier
+from common.recipes import flag_parser
+from common.records import Metrics
 from common.runs import Run, show
-from common.splits import at_most, shared_classes
+from common.settings import flag
+from common.train import feed_for
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = make_parser(__doc__)
-    iid.add_model_flags(parser)
-    sets: dict[str, Any] = {"nargs": "+", "default": [], "metavar": "NAME_OR_FOLDER"}
-    parser.add_argument("--ood", **sets, help="class folders (default: imagenet-r imagenet-a; digits: its domains)")
-    parser.add_argument("--outliers", **sets, help="also scored as outlier detection (default: imagenet-o)")
-    return parser.parse_args(argv)
+class Shift(iid.Test):
+    """test sets: names, or class folders"""
+
+    ood: list[str] = flag(nargs="+", default=[], help="default: imagenet-r imagenet-a; for digits, its domains")
+    outliers: list[str] = flag(nargs="+", default=[], help="also scored as outlier detection (default: imagenet-o)")
 
 
-def shifted_sets(args: argparse.Namespace, data: Dataset) -> tuple[dict[str, Images], list[str], bool]:
+parse = flag_parser(__doc__, Shift).parse_args
+
+
+def shifted_sets(args: Shift, data: Dataset) -> tuple[dict[str, Images], list[str], bool]:
     """Each set's images under the model's labels, the names of the outlier sets, and whether all are whole."""
     ood, outliers = args.ood, args.outliers
     if not ood and not outliers:
@@ -65,11 +65,11 @@ def detection(inliers: Tensor, outliers: Tensor) -> dict[str, float]:
 
 
 def main(argv: list[str] | None = None) -> Run:
-    args, data = iid.setup(parse(argv))
+    args, data = iid.setup(parse(argv), Shift)
     sets, outliers, complete = shifted_sets(args, data)
     sets = {name: at_most(images, args.limit) for name, images in sets.items()}
 
-    def work(run: Run, model: Classifier) -> dict[str, Any]:
+    def work(run: Run, model: Classifier) -> Metrics:
         clean = outputs_of(model, feed_for(model, data.test))
         results = {}
         for name, images in sets.items():
@@ -85,9 +85,7 @@ def main(argv: list[str] | None = None) -> Run:
         return {"accuracy": percent(clean.argmax(1) == data.test.labels), "ood": results}
 
     settings = {"ood": {name: images.fingerprint for name, images in sets.items()}, "outliers": outliers}
-    run = iid.evaluated(args, data, "ood", settings | {"full_dataset": complete}, work)
-    show(run)
-    return run
+    return show(iid.evaluated(args, data, "ood", settings | {"full_dataset": complete}, work))
 
 
 if __name__ == "__main__":

@@ -6,37 +6,37 @@ Attacks the model of exp_iid.py with L-infinity PGD in pixel space, in float32. 
 robustness: if --restarts, more --steps or --transfer bring the accuracy down further, the plain attack was too weak.
 """
 
-import argparse
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 from tqdm import tqdm
 
 from common import iid
-from common.augment import eval_views
-from common.batches import Feed
+from common.data.augment import eval_views
+from common.data.splits import at_most
 from common.errors import run_command
 from common.evaluate import batch_size, percent
-from common.flags import count, make_parser, non_negative, positive, positive_int
 from common.model import Classifier, load_model
 from common.plots import curves
-from common.recipes import replaced
+from common.recipes import flag_parser, replaced
+from common.records import Metrics
 from common.runs import Run, show, weights_hash
-from common.splits import at_most
+from common.settings import count, flag, non_negative, positive, positive_int
+from common.train import Feed
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = make_parser(__doc__)
-    iid.add_model_flags(parser)
-    parser.add_argument("--eps", type=non_negative, nargs="+", default=[0.25, 0.5, 1, 2, 4, 8], help="in 255ths")
-    parser.add_argument("--steps", type=positive_int, default=10, help="of the attack (default: 10)")
-    parser.add_argument("--step-size", type=positive, default=0.003, help="on pixels in [0,1]")
-    parser.add_argument("--restarts", type=positive_int, default=1, help="random starts; an image must survive all")
-    parser.add_argument("--transfer", action="store_true", help="also attack with the baseline's adversarial images")
-    parser.add_argument("--attack-images", type=count, metavar="N", help="0 means all (default; small: 500)")
-    return parser.parse_args(argv)
+class Attack(iid.Test):
+    """the attack"""
+
+    eps: list[float] = flag(type=non_negative, nargs="+", default=[0.25, 0.5, 1, 2, 4, 8], help="in 255ths")
+    steps: int = flag(type=positive_int, default=10, help="default: 10")
+    step_size: float = flag(type=positive, default=0.003, help="on pixels in [0,1]")
+    restarts: int = flag(type=positive_int, default=1, help="random starts; an image must survive all")
+    transfer: bool = flag(action="store_true", help="also attack with the baseline's adversarial images")
+    attack_images: int | None = flag(type=count, metavar="N", help="0 means all (default; small: 500)")
+
+
+parse = flag_parser(__doc__, Attack).parse_args
 
 
 def pgd(
@@ -44,7 +44,7 @@ def pgd(
 ) -> Tensor:
     """Climb the cross-entropy by signed steps from a random start, within `eps` of `images` and within [0,1]."""
     low, high = (images - eps).clamp(min=0), (images + eps).clamp(max=1)
-    noise = torch.empty(images.shape).uniform_(-eps, eps, generator=generator).to(images.device)
+    noise = images.new_empty(images.shape).uniform_(-eps, eps, generator=generator)
     attacked = (images + noise).clamp(low, high)
     for _ in range(steps):
         attacked.requires_grad_()
@@ -53,38 +53,34 @@ def pgd(
     return attacked
 
 
-def survivors(run: Run, model: Classifier, source: Classifier, images: Tensor, labels: Tensor, eps: float) -> Tensor:
-    """Which images `model` gets right, both clean and after every attack on `source`."""
-    args = run.args
-    right = model(images).argmax(1) == labels
-    for _ in range(args.restarts if eps else 0):
-        if not len(rows := right.nonzero()[:, 0]):
-            break
-        attacked = pgd(source, images[rows], labels[rows], eps / 255, args.steps, args.step_size, run.generator)
-        right[rows] = model(attacked).argmax(1) == labels[rows]
-    return right
-
-
-def robust_accuracy(run: Run, model: Classifier, source: Classifier, feed: Feed, eps: float) -> float:
-    run.generator.manual_seed(run.args.seed)  # a strength's result does not depend on the others
-    batches = feed.in_order(batch_size(source, backward=True) if eps else batch_size(model))
-    views = ((eval_views(batch, model.image_size)[0], labels) for batch, labels in batches)
-    return percent(torch.cat([survivors(run, model, source, images, labels, eps) for images, labels in views]))
+def robust_accuracy(run: Run[Attack], model: Classifier, source: Classifier, feed: Feed, eps: float) -> float:
+    """The share of images that `model` gets right, both clean and after every attack on `source`."""
+    args, hits = run.args, []
+    generator = run.device_generator.manual_seed(args.seed)  # a strength's result does not depend on the others
+    for batch, labels in feed.in_order(min(batch_size(model), batch_size(source, backward=eps > 0))):
+        images = eval_views(batch, model.image_size)[0]
+        right = model(images).argmax(1) == labels
+        for _ in range(args.restarts if eps else 0):
+            if len(rows := right.nonzero()[:, 0]):
+                attacked = pgd(source, images[rows], labels[rows], eps / 255, args.steps, args.step_size, generator)
+                right[rows] = model(attacked).argmax(1) == labels[rows]
+        hits.append(right)
+    return percent(torch.cat(hits))
 
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
-    args, data = iid.setup(flags)
+    args, data = iid.setup(flags, Attack)
     limit = args.attack_images if args.attack_images is not None else 500 if args.preset == "small" else 0
     test = at_most(data.test, limit)
     settings = {key: getattr(args, key) for key in ("steps", "step_size", "restarts")}
     settings |= {"eps": [float(eps) for eps in args.eps], "test_images": len(test), "full_dataset": not limit}
-    if args.transfer:  # a baseline is attacked by the baseline of the next seed
+    if args.transfer and not args.prepare:  # a baseline is attacked by the baseline of the next seed
         seed = flags.seed + (flags.method == "baseline")
-        baseline = iid.reused(*iid.setup(replaced(flags, method="baseline", seed=seed)))
+        baseline = iid.reused(*iid.setup(replaced(flags, method="baseline", seed=seed), Attack))
         settings |= {"transfer_from": baseline.name, "transfer_hash": weights_hash(baseline)}
 
-    def work(run: Run, model: Classifier) -> dict[str, Any]:
+    def work(run: Run, model: Classifier) -> Metrics:
         feed = Feed(test, model.spec["stored_size"], run.device)
         sources = {"robust": model}
         if args.transfer:
@@ -99,9 +95,7 @@ def main(argv: list[str] | None = None) -> Run:
         curves(run.folder / "robust.png", lines, "eps (/255)", title)
         return {"accuracy": clean, **results}
 
-    run = iid.evaluated(args, data, "pgd", settings, work)
-    show(run)
-    return run
+    return show(iid.evaluated(args, data, "pgd", settings, work))
 
 
 if __name__ == "__main__":

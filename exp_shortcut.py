@@ -6,48 +6,38 @@ A dataset with groups (celeba, or a CSV with a `group` column) is scored group b
 women and non-blond men only. Any other dataset gets a tint for each class in training, and none in the test.
 """
 
-import argparse
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from common.batches import feed_for
 from common.data import Dataset, Images, load, stratified
+from common.data.splits import at_most, held_out
 from common.errors import UserError, run_command
 from common.evaluate import scores
-from common.flags import make_parser, non_negative
-from common.maps import examples, grad_cam, overlay
-from common.methods import Learner
+from common.evaluate.maps import examples, grad_cam, overlay
 from common.model import Classifier
 from common.plots import sheet
-from common.recipes import resolve, run_config
-from common.runs import Run, run_once, show
-from common.splits import at_most, held_out
-from common.train import fit_supervised
+from common.recipes import flag_parser, resolve
+from common.records import Metrics
+from common.runs import Run, show
+from common.settings import Settings, flag, non_negative
+from common.train import Learner, feed_for, fit_supervised, train_once
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = make_parser(__doc__)
-    parser.add_argument("--tint", type=non_negative, help="what a tint's channels sum to (default: 1/3; digits: 0.1)")
-    parser.add_argument(
-        "--test-part",
-        choices=["all", "tune", "rest"],
-        default="all",
-        help="score on a fixed fifth of each test group, for tuning where training lacks a group, or on the rest",
-    )
-    return parser.parse_args(argv)
+class Shortcut(Settings):
+    """the shortcut"""
 
+    tint: float = flag(type=non_negative, help="what a tint's channels sum to (default: 1/3; digits: 0.1)")
+    test_part: str = flag(choices=["all", "tune", "rest"], default="all", help="tune is a fixed fifth of each group")
+
+
+parse = flag_parser(__doc__, Shortcut).parse_args
 
 # Table 6 and section A.3, then what `small` changes. ImLG's 1e-4 is too low for so short a run.
-GROUPED = (
-    {"image_size": 96, "augment": "none", "rates": {"baseline": 0.1, "exlg": 0.03, "imlg": 1e-4}, "lambda_align": 15.0},
-    {"epochs": 15, "limit": 2500, "rates": {"baseline": 0.03, "exlg": 0.03, "imlg": 1e-3}},
-)
-TINTED = (
-    {"image_size": 32, "rates": {"baseline": 0.1, "exlg": 0.1, "imlg": 0.003}, "lambda_align": 15.0},
-    {"epochs": 4, "batch_size": 64},
-)
+TINTED = {"image_size": 32, "rates": {"baseline": 0.1, "exlg": 0.1, "imlg": 0.003}, "lambda_align": 15.0, "tint": 1 / 3}
+GROUPED = TINTED | {"image_size": 96, "augment": "none", "rates": {"baseline": 0.1, "exlg": 0.03, "imlg": 1e-4}}
+SMALL_TINTED = {"epochs": 4, "batch_size": 64}
+SMALL_GROUPED = {"epochs": 15, "limit": 2500, "rates": {"baseline": 0.03, "exlg": 0.03, "imlg": 1e-3}}
+DIGITS = {"tint": 0.1}  # on a black ground, the full tint is all that a model learns
 
 # Red, green and blue weights of CIFAR-10's classes.
 TINTS = [(2, 1, 0), (1, 2, 0), (1, 1, 0), (0, 2, 1), (0, 1, 2), (0, 1, 1), (1, 0, 2), (2, 0, 1), (1, 0, 1), (1, 1, 1)]
@@ -84,30 +74,22 @@ def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     data = load(flags.dataset, flags.data, flags.skip_unreadable)
     tinted = not data.groups
-    args = resolve(flags, *(TINTED if tinted else GROUPED))
-    if args.tint is None:
-        args.tint = 0.1 if args.dataset == "digits" else 1 / 3  # on a black ground, the full tint is all a model learns
+    paper, small = (TINTED, SMALL_TINTED) if tinted else (GROUPED, SMALL_GROUPED)
+    args = resolve(flags, paper | (DIGITS if flags.dataset == "digits" else {}), small, Shortcut)
     if tinted and args.freeze:
         raise UserError("--freeze computes features once, before any tint: use --pretrained, or a dataset with groups")
     train, test = held_out(args, data.train, data.test)
     train, test = at_most(train, args.limit), at_most(part_of(test, args.test_part), args.limit)
 
-    def work(run: Run) -> dict[str, Any]:
-        run.env["data_source"] = data.source
-        learner = Learner(args, data).to(run.device)
+    def work(run: Run, learner: Learner) -> Metrics:
         model, colours = learner.model, class_tints(len(data.classes), args.tint).to(run.device)
         feed = feed_for(model, train, run.precision)
         fit_supervised(run, learner, feed, lambda images, labels: tint(images, colours[labels]) if tinted else images)
         draw_grad_cam(run, model, data, test)
         return scores(model, feed_for(model, test), data.groups)
 
-    config: dict[str, Any] = run_config(args, data, [train], [test]) | {"tinted": tinted, "test_part": args.test_part}
-    if tinted:
-        config["tint"] = args.tint
-        config["changed"] += ["tint"] * (flags.tint is not None)
-    run = run_once(args, "shortcut", config, work, tinted and "tinted")
-    show(run)
-    return run
+    protocol = {"tinted": tinted, "test_part": args.test_part} | ({"tint": args.tint} if tinted else {})
+    return show(train_once(args, "shortcut", data, ([train], [test]), protocol, work, tinted and "tinted"))
 
 
 if __name__ == "__main__":

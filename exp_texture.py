@@ -6,7 +6,6 @@ Tests the model of exp_iid.py on test images that are redrawn in a random style,
 `adain` is the paper's stylizer (Huang and Belongie, 2017). `fourier` needs no weights, and is the default of `small`.
 """
 
-import argparse
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -17,31 +16,34 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from common import iid
-from common.augment import eval_views
-from common.batches import Feed, feed_for
 from common.data import find_images, load_test_folder, read_image
+from common.data.augment import eval_views
+from common.data.splits import at_most, shared_classes
 from common.errors import UserError, run_command
 from common.evaluate import accuracy, batch_size, percent
+from common.evaluate.maps import examples
 from common.files import tensor_digest
-from common.flags import make_parser, unit
-from common.maps import examples
 from common.model import Classifier
 from common.plots import curves, sheet
+from common.recipes import flag_parser
+from common.records import Metrics
 from common.runs import Run, show
-from common.splits import at_most, shared_classes
+from common.settings import flag, unit
+from common.train import Feed, feed_for
 
 Stylizer = Callable[[Tensor, Tensor, float], Tensor]  # content, style, alpha
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = make_parser(__doc__)
-    iid.add_model_flags(parser)
-    parser.add_argument("--alphas", type=unit, nargs="+", default=[0.2, 0.5, 0.7], help="strengths, from 0 to 1")
-    parser.add_argument("--stylizer", choices=["adain", "fourier"], help="adain's weights are kept in DATA/adain")
-    parser.add_argument("--styles", type=Path, metavar="DIR", help="style images (fourier can do without)")
-    parser.add_argument("--stylized", nargs="+", metavar="DIR", help="class folders that are stylised already")
-    return parser.parse_args(argv)
+class Texture(iid.Test):
+    """styles"""
 
+    alphas: list[float] = flag(type=unit, nargs="+", default=[0.2, 0.5, 0.7], help="strengths, from 0 to 1")
+    stylizer: str | None = flag(choices=["adain", "fourier"], help="adain's weights are kept in DATA/adain")
+    styles: Path | None = flag(type=Path, metavar="DIR", help="style images (fourier can do without)")
+    stylized: list[str] | None = flag(nargs="+", metavar="DIR", help="class folders that are stylised already")
+
+
+parse = flag_parser(__doc__, Texture).parse_args
 
 ADAIN_URL = "https://github.com/naoto0804/pytorch-AdaIN/releases/download/v0.0.0/"
 # The width of each 3x3 convolution. The published files number the layers of a flat Sequential.
@@ -119,7 +121,7 @@ def draw_styles(styles: Tensor, count: int, run: Run, model: Classifier) -> Tens
 
 
 @torch.no_grad()
-def stylized_accuracy(run: Run, model: Classifier, feed: Feed, styles: Tensor, stylize: Stylizer) -> dict[str, float]:
+def stylized_accuracy(run: Run[Texture], model: Classifier, feed: Feed, styles: Tensor, stylize: Stylizer) -> Metrics:
     """An image keeps its style across alphas, and across methods at one seed."""
     hits: dict[float, list[Tensor]] = {alpha: [] for alpha in run.args.alphas}
     for batch, labels in feed.in_order(batch_size(model)):
@@ -130,7 +132,7 @@ def stylized_accuracy(run: Run, model: Classifier, feed: Feed, styles: Tensor, s
 
 
 def main(argv: list[str] | None = None) -> Run:
-    args, data = iid.setup(parse(argv))
+    args, data = iid.setup(parse(argv), Texture)
     name = "ready-made" if args.stylized else args.stylizer or ("adain" if args.preset == "paper" else "fourier")
     if args.stylized:
         folders = {path: load_test_folder(path, args.data, args.skip_unreadable) for path in args.stylized}
@@ -146,7 +148,7 @@ def main(argv: list[str] | None = None) -> Run:
         settings = {"alphas": args.alphas, "style_images": len(styles), "styles_hash": tensor_digest(styles)}
 
     @torch.no_grad()
-    def work(run: Run, model: Classifier) -> dict[str, Any]:
+    def work(run: Run, model: Classifier) -> Metrics:
         if args.stylized:
             stylized = {key: accuracy(model, feed_for(model, images)) for key, images in ready.items()}
             rows = {key: examples(model, images, args.seed)[0].cpu() for key, images in ready.items()}
@@ -162,9 +164,7 @@ def main(argv: list[str] | None = None) -> Run:
         curves(run.folder / "stylized.png", {model.spec["method"]: {"clean": clean, **stylized}}, "alpha", title)
         return {"accuracy": clean, "stylized": stylized}
 
-    run = iid.evaluated(args, data, "texture", {"stylizer": name, **settings}, work)
-    show(run)
-    return run
+    return show(iid.evaluated(args, data, "texture", {"stylizer": name, **settings}, work))
 
 
 if __name__ == "__main__":

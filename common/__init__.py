@@ -1,20 +1,24 @@
 """Image classifiers guided by a frozen language model. Names load on first use, so the losses need only torch."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_HOMES = {
-    "AlignmentLoss": "losses",
-    "GaussianTextLoss": "losses",
-    "LanguageLoss": "losses",
-    "concept_gaussians": "text",
-    "embed_descriptions": "text",
-    "load_model": "model",
-}
-__all__ = list(_HOMES)
+from . import moved  # noqa: F401
+
+if TYPE_CHECKING:
+    from .losses import AlignmentLoss, GaussianTextLoss, LanguageLoss
+    from .methods.bridge import bridge_classifier
+    from .methods.imlg import imlg_block
+    from .model import load_model
+    from .text import concept_gaussians, embed_descriptions
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        homes = (import_module(home, __name__) for home in (".losses", ".text", ".model", ".methods"))
+        return next(getattr(home, name) for home in homes if hasattr(home, name))
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+__all__ = ["AlignmentLoss", "GaussianTextLoss", "LanguageLoss", "concept_gaussians", "embed_descriptions", "load_model"]
+__all__ += ["bridge_classifier", "imlg_block"]

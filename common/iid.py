@@ -1,45 +1,46 @@
 """Plain classification: the model that exp_iid.py reports, and that the OOD, texture and PGD experiments test."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from .batches import feed_for
 from .data import Dataset, Images, load
+from .data.splits import at_most, class_size, held_out, rank_in_class
 from .errors import UserError
 from .evaluate import scores
-from .flags import share
-from .maps import activation_maps, examples, overlay
-from .methods import Learner
+from .evaluate.maps import activation_maps, examples, overlay
 from .model import Classifier, load_model
 from .plots import sheet
-from .recipes import replaced, resolve, run_config
-from .records import read_record
+from .recipes import replaced, resolve
+from .records import Metrics, read_record
 from .runs import Run, run_once, weights_hash
-from .splits import at_most, class_size, held_out, rank_in_class
-from .train import fit_supervised
+from .settings import Settings, flag, share
+from .train import Learner, feed_for, fit_supervised, train_once
 
-# Table 6 and section A.3. ImageNet100 and users' folders take TinyImageNet's rates.
+# exp_iid.py's recipe, for those that reuse its model and may not import a script. A test holds the two equal.
 CIFAR = {"image_size": 32, "rates": {"baseline": 0.1, "exlg": 0.1, "imlg": 0.003}, "lambda_align": 15.0}
 TINY = {"image_size": 64, "rates": {"baseline": 0.03, "exlg": 0.03, "imlg": 0.003}, "lambda_align": 100.0}
-RECIPES = {
-    "digits": CIFAR,
-    "cifar10": CIFAR,
-    "cifar100": CIFAR,
-    "imagenet100": TINY | {"image_size": 224, "augment": "none"},
-}
+RECIPES = dict.fromkeys(["digits", "cifar10", "cifar100"], CIFAR)
+RECIPES["imagenet100"] = TINY | {"image_size": 224, "augment": "none"}
 SMALL = {"epochs": 4, "batch_size": 64}
 
 
-def add_training_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--fraction", type=share, default=1.0, help="train on this fixed share of each class")
+class Classification(Settings):
+    """sample efficiency"""
+
+    fraction: float = flag(type=share, default=1.0, help="train on this fixed share of each class")
 
 
-def add_model_flags(parser: ArgumentParser) -> None:
-    add_training_flags(parser)
-    parser.add_argument("--model", type=Path, metavar="RUN", help="test this run's model, whatever its settings")
+class Test(Classification):
+    """the model under test"""
+
+    model: Path | None = flag(type=Path, metavar="RUN", help="test this run's model, whatever its settings")
+
+
+C = TypeVar("C", bound=Classification)
+T = TypeVar("T", bound=Test)
 
 
 def first_of_each_class(data: Dataset, images: Images, fraction: float) -> Images:
@@ -52,17 +53,21 @@ def first_of_each_class(data: Dataset, images: Images, fraction: float) -> Image
     return images.take(kept)
 
 
-def with_recipe(flags: Namespace, data: Dataset) -> Namespace:
-    return resolve(flags, RECIPES.get(data.name, TINY), SMALL)
-
-
-def setup(flags: Namespace) -> tuple[Namespace, Dataset]:
-    """The resolved settings, and the dataset cut to the images that they select."""
-    data = load(flags.dataset, flags.data, flags.skip_unreadable)
-    args = with_recipe(flags, data)
+def selected(args: Classification, data: Dataset) -> Dataset:
+    """The dataset, cut to the images that --val-fraction, --fraction and --limit select."""
     train, test = held_out(args, data.train, data.test)
     train = first_of_each_class(data, train, args.fraction)
-    return args, replace(data, train=at_most(train, args.limit), test=at_most(test, args.limit))
+    return replace(data, train=at_most(train, args.limit), test=at_most(test, args.limit))
+
+
+def with_recipe(flags: Namespace, data: Dataset, kind: type[C] = Namespace) -> C:  # type: ignore[assignment]
+    return resolve(flags, RECIPES.get(data.name, TINY), SMALL, kind)
+
+
+def setup(flags: Namespace, kind: type[C] = Namespace) -> tuple[C, Dataset]:  # type: ignore[assignment]
+    data = load(flags.dataset, flags.data, flags.skip_unreadable)
+    args = with_recipe(flags, data, kind)
+    return args, selected(args, data)
 
 
 def draw_activations(run: Run, model: Classifier, data: Dataset) -> None:
@@ -72,34 +77,27 @@ def draw_activations(run: Run, model: Classifier, data: Dataset) -> None:
     sheet(run.folder / "activations.png", {"image": images.cpu(), **rows}, captions, title)
 
 
-def trained(args: Namespace, data: Dataset) -> Run:
+def trained(args: C, data: Dataset) -> Run[C]:
     """The finished run with these settings, trained now if it is missing."""
 
-    def work(run: Run) -> dict[str, Any]:
-        run.env["data_source"] = data.source
-        learner = Learner(args, data).to(run.device)
-        model = learner.model
-        fit_supervised(run, learner, feed_for(model, data.train, run.precision))
+    def work(run: Run, learner: Learner) -> Metrics:
+        fit_supervised(run, learner, feed_for(learner.model, data.train, run.precision))
         if not args.freeze:  # a frozen backbone's are the same in every run
-            draw_activations(run, model, data)
-        return scores(model, feed_for(model, data.test), data.groups)
+            draw_activations(run, learner.model, data)
+        return scores(learner.model, feed_for(learner.model, data.test), data.groups)
 
-    config = run_config(args, data, [data.train], [data.test]) | {"fraction": args.fraction}
-    return run_once(args, "iid", config, work, args.fraction < 1 and f"{100 * args.fraction:g}pct")
+    tag = args.fraction < 1 and f"{100 * args.fraction:g}pct"
+    return train_once(args, "iid", data, ([data.train], [data.test]), {"fraction": args.fraction}, work, tag)
 
 
-def reused(args: Namespace, data: Dataset) -> Path:
+def reused(args: Classification, data: Dataset) -> Path:
     """The folder of the model to test. --overwrite repeats the test, and never the training."""
     return trained(replaced(args, overwrite=False), data).folder
 
 
 def evaluated(
-    args: Namespace,
-    data: Dataset,
-    experiment: str,
-    settings: dict[str, Any],
-    work: Callable[[Run, Classifier], dict[str, Any]],
-) -> Run:
+    args: T, data: Dataset, experiment: str, settings: dict[str, Any], work: Callable[[Run[T], Classifier], Metrics]
+) -> Run[T]:
     """The run in which `work(run, model)` tests the trained model. `settings` are those of the test."""
     folder = args.model or reused(args, data)
     model = load_model(folder)
@@ -111,8 +109,8 @@ def evaluated(
         )
     training = read_record(folder / "result.json")
 
-    def test(run: Run) -> dict[str, Any]:
-        run.env["data_source"] = data.source
+    def test(run: Run) -> Metrics:
+        run.env |= {"data_source": data.source, "classes": len(data.classes)}
         run.env |= {key: training["env"].get(key) for key in ("loss_backend", "precision")}
         return work(run, model.to(run.device).requires_grad_(False))
 

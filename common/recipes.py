@@ -1,32 +1,24 @@
-"""From flags and a script's recipe to the settings of a run."""
+"""From flags and a script's recipe to the settings of a run, which nothing changes afterwards."""
 
-from argparse import Namespace
-from typing import Any
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from dataclasses import fields
+from inspect import get_annotations
+from typing import Any, TypeVar
 
-from .backbones import pretrained_name
 from .data import Dataset, Images
 from .errors import UserError, note
 from .files import digest
-from .methods import METHODS, method_settings
+from .methods import REGISTRY, method_settings
+from .model.backbones import pretrained_name
+from .settings import S, Section, Settings
 
 Recipe = dict[str, Any]
+T = TypeVar("T")
 
 # "Language Guided Representation Learning", appendix A. Scripts add what varies: image size, rates and lambda.
-PAPER: Recipe = {
-    "backbone": "resnet18",
-    "pretrained": False,
-    "epochs": 100,
-    "batch_size": 128,
-    "momentum": 0.9,
-    "nesterov": False,
-    "weight_decay": 5e-4,
-    "schedule": "cosine",
-    "head_lr_scale": 1,
-    "augment": "crop-flip",
-    "limit": 0,
-    "concept_lm": "bert-large",
-    "lambda_s": 1.0,
-}
+PAPER: Recipe = {"backbone": "resnet18", "pretrained": False, "augment": "crop-flip", "limit": 0, "epochs": 100}
+PAPER |= {"batch_size": 128, "optimizer": "sgd", "momentum": 0.9, "nesterov": False, "weight_decay": 5e-4}
+PAPER |= {"schedule": "cosine", "head_lr_scale": 1, "concept_lm": "bert-large", "lambda_s": 1.0}
 SMALL: Recipe = {"backbone": "resnet18-quarter", "image_size": 32, "limit": 5000, "concept_lm": "minilm"}
 DIGITS: Recipe = {"image_size": 16, "augment": "crop"}  # a mirrored digit is not that digit
 # Fine-tuning under a recipe that was made for training from scratch.
@@ -41,57 +33,87 @@ TRAINING_KEYS = (
 )
 
 
-def replaced(flags: Namespace, **changes: Any) -> Namespace:
-    return Namespace(**vars(flags) | changes)
+def with_methods(kind: type[Settings]) -> Any:
+    """A script's settings, joined by those of every method. Later methods come first, as they may extend earlier."""
+    sections = [kind, *(method.settings for method in reversed(REGISTRY.values()))]
+    return type(kind.__name__, tuple(section for section in dict.fromkeys(sections) if section is not Settings), {})
 
 
-def resolve(flags: Namespace, paper: Recipe, small: Recipe) -> Namespace:
-    """A copy of `flags` with every unset value filled in: from `small` under that preset, else from `paper`.
+def add_flags(parser: ArgumentParser, kind: Any) -> None:
+    """The flags that this class itself declares, under its docstring."""
+    group = parser.add_argument_group(kind.__doc__)
+    for setting in fields(kind):
+        if setting.metadata and setting.name in get_annotations(kind):
+            group.add_argument(f"--{setting.name.replace('_', '-')}", **setting.metadata["flag"])
+
+
+def flag_parser(doc: str | None, kind: type[Settings], **options: Any) -> ArgumentParser:
+    # No abbreviations: a flag added later would change what one means.
+    parser = ArgumentParser(description=doc, formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+    parser.add_argument("--method", choices=REGISTRY, default="baseline", help="default: baseline")
+    for section in dict.fromkeys([*kind.__mro__, *with_methods(kind).__mro__]):
+        if Section in section.__mro__[1:]:
+            add_flags(parser, section)
+    return parser
+
+
+def replaced(flags: T, **changes: Any) -> T:
+    return type(flags)(**vars(flags) | changes)
+
+
+def resolve(flags: Namespace, paper: Recipe, small: Recipe, kind: type[S] = Namespace) -> S:  # type: ignore[assignment]
+    """The settings, as a `kind`. Each step below overrides those before it, and a flag overrides them all.
 
     A recipe's `rates` has a learning rate for each of baseline, exlg and imlg, as the paper's tables do. AdamW always
-    takes imlg's, so `--optimizer adamw` is the baseline under ImLG's optimiser.
+    takes imlg's, so `--optimizer adamw` is the baseline under ImLG's optimiser. It also takes the recipe's `adamw`.
     """
-    parts = METHODS[flags.method]
-    preset = flags.preset or ("small" if flags.dataset == "digits" else "paper")
-    recipe = PAPER | paper | {"preset": preset}
-    if preset == "small":
-        recipe |= SMALL | (DIGITS if flags.dataset == "digits" else {}) | small
-
+    method, given = REGISTRY[flags.method], {key: value for key, value in vars(flags).items() if value is not None}
     if flags.freeze and (flags.pretrained is False or flags.augment not in (None, "none")):
         raise UserError("--freeze computes pretrained features once, so it cannot go with --no-pretrained or --augment")
-    if "bridge" in parts and flags.pretrained is False:
-        raise UserError("--method bridge is built from a pretrained backbone's classifier: leave out --no-pretrained")
-    if "bridge" in parts and not (flags.pretrained or flags.freeze or recipe["pretrained"]):
-        note("bridge starts from ImageNet weights: compare it with --method baseline --pretrained")
-    if (flags.pretrained or flags.freeze or "bridge" in parts) and not recipe["pretrained"]:
+    if method.needs_pretrained and flags.pretrained is False:
+        raise UserError(f"--method {flags.method} is built on a pretrained backbone: leave out --no-pretrained")
+
+    # The preset.
+    preset = flags.preset or ("small" if flags.dataset == "digits" else "paper")
+    recipe = PAPER | paper
+    if preset == "small":
+        recipe |= SMALL | (DIGITS if flags.dataset == "digits" else {}) | small
+    # Pretrained weights.
+    if (flags.pretrained or flags.freeze or method.needs_pretrained) and not recipe["pretrained"]:
+        if not (flags.pretrained or flags.freeze):
+            note(f"{flags.method} starts from ImageNet weights: compare it with --method baseline --pretrained")
         recipe |= PRETRAINED | (SMALL_PRETRAINED if preset == "small" else {}) | {"pretrained": True}
     if flags.freeze:
         recipe |= FROZEN | ({"image_size": 128} if preset == "small" else {})
+    backbone, pretrained = ((recipe | given)[key] for key in ("backbone", "pretrained"))
+    # The method, and then the optimiser.
+    recipe |= method.recipe(recipe | given)
+    if backbone.startswith("vit") and not pretrained:
+        recipe["optimizer"] = "adamw"
+    if given.get("optimizer", recipe["optimizer"]) == "adamw":
+        recipe |= {"lr": recipe["rates"]["imlg"]} | recipe.get("adamw", {})
+    else:
+        recipe["lr"] = recipe["rates"][method.rate]
 
-    args = Namespace(**(vars(flags) | recipe | {key: value for key, value in vars(flags).items() if value is not None}))
-    if args.pretrained:
-        args.backbone = pretrained_name(args.backbone)
-    fresh_vit = args.backbone.startswith("vit") and not args.pretrained
-    recipe["optimizer"] = "adamw" if "block" in parts or fresh_vit else "sgd"
-    args.optimizer = flags.optimizer or recipe["optimizer"]
-    recipe["lr"] = args.rates["imlg" if args.optimizer == "adamw" else "exlg" if "alignment" in parts else "baseline"]
-    args.lr = flags.lr or recipe["lr"]
-    if args.alignment == "cosine" and flags.lambda_align is None:
-        args.lambda_align *= 4 / args.batch_size  # that loss is about N mean(cos^2) times larger
-    args.changed = sorted(key for key in recipe if key != "preset" and vars(flags).get(key) not in (None, recipe[key]))
-    return args
+    changed = sorted(key for key in recipe if given.get(key, recipe[key]) != recipe[key])
+    values = vars(flags) | recipe | given | {"preset": preset, "changed": changed}
+    values["backbone"] = pretrained_name(backbone) if pretrained else backbone
+    if not issubclass(kind, Settings):
+        return kind(**values)
+    joined = with_methods(kind)
+    return joined(**{setting.name: values[setting.name] for setting in fields(joined)})
 
 
-def run_config(args: Namespace, data: Dataset, train: list[Images], test: list[Images]) -> dict[str, Any]:
-    """Everything that decides what a training run computes, and so its folder. `changed` names the flags that
-    departed from the preset."""
+def run_config(args: Settings, data: Dataset, train: list[Images], test: list[Images]) -> dict[str, Any]:
+    """Everything that decides what a training run computes, and so its folder."""
     settings = {key: getattr(args, key) for key in TRAINING_KEYS} | method_settings(args, data)
     if args.optimizer == "adamw":
         settings["adamw"] = [*ADAMW["betas"], ADAMW["eps"]]
+    unread = {setting.name for setting in fields(with_methods(Settings))} - settings.keys()  # by this method
     return {
         "dataset": data.name,
         **settings,
-        "changed": [key for key in args.changed if key in settings or key == "steps"],
+        "changed": [key for key in args.changed if key not in unread],
         "train_images": sum(map(len, train)),
         "test_images": sum(map(len, test)),
         "full_dataset": data.complete and not args.limit,

@@ -8,6 +8,7 @@ from .errors import UserError
 
 FORMAT = 1
 Record = dict[str, Any]
+Metrics = dict[str, Any]
 
 
 def read_record(path: Path) -> Record:

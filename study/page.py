@@ -10,7 +10,7 @@ from string import Template
 from typing import Any
 
 from common.plots import figure
-from common.stats import Difference, paired, spread
+from common.report.stats import Difference, paired, spread
 
 from .jobs import JOBS
 

@@ -17,14 +17,14 @@ import torch
 
 import exp_cl
 import exp_shortcut
-from common.batches import feed_for
 from common.data import Images, load
-from common.errors import UserError, note, run_command
+from common.data.splits import at_most
+from common.errors import Diverged, UserError, note, run_command
 from common.evaluate import cka, outputs_of, percent
 from common.model import load_model
 from common.runs import Run
-from common.splits import at_most
 from common.text import describe, embed_descriptions
+from common.train import feed_for
 
 from .jobs import JOBS, SEEDS, TUNING_SEED
 
@@ -78,9 +78,7 @@ def run_job(name: str, args: argparse.Namespace) -> None:
                 run = import_module(f"exp_{job.script}").main([*flags.split(), *places])
                 entry |= {"record": run.record, **(diagnostics(job.script, run) if phase == "test" else {})}
                 shutil.rmtree(run.folder)  # hundreds of models would fill a disk
-            except UserError as error:
-                if "not finite" not in str(error):
-                    raise
+            except Diverged:
                 note(f"{arm} diverged with {setting}")
                 entry["record"] = None
             done[flags] = entry

@@ -1,0 +1,71 @@
+"""The baseline: a backbone, a linear head and cross-entropy. Every other method overrides what it changes."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..data import Dataset
+from ..devices import choose_device
+from ..files import digest
+from ..lms import resolve_lm
+from ..model import Classifier
+from ..settings import Settings
+from ..text import describe
+
+
+class Outputs(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    embeddings: Tensor  # what the method's `forward` made of the features
+
+    def rows(self, start: int, stop: int) -> "Outputs":
+        return Outputs(*(tensor[start:stop] for tensor in self))
+
+
+class Method(nn.Module):
+    """Its own layers and tables are trained and checkpointed, and are not part of the saved model."""
+
+    settings: type[Settings] = Settings  # a subclass of that holds the method's flags
+    rate = "baseline"  # its row of a recipe's rates
+    needs_pretrained = False
+    learns_unlabelled = False  # whether it has an `unlabelled_loss`
+
+    def __init__(self, args: Settings, data: Dataset) -> None:
+        super().__init__()
+        self.args, self.data, self.device = args, data, choose_device(args.device)
+        self.generator = torch.Generator(self.device).manual_seed(args.seed + 1)  # for its draws; checkpointed
+
+    @staticmethod
+    def recipe(settings: dict[str, Any]) -> dict[str, Any]:
+        """What it changes in a script's recipe, given the settings so far."""
+        return {}
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings that it reads. Others stay out of its record, and so out of its run's key."""
+        return {}
+
+    def build(self, spec: dict[str, Any]) -> Classifier:
+        """Load its text and make its layers. Returns the model, whose `spec` it may add to."""
+        return Classifier(spec, pretrained=self.args.pretrained)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Called once a training step, on the whole batch."""
+        return features
+
+    def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
+        """The whole loss of labelled images. A loss between images may use only the first `aligned`."""
+        return classification
+
+    def unlabelled_loss(self, outputs: Outputs, guesses: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def sentences(args: Settings, data: Dataset) -> list[list[str]]:
+    return describe(data.name, data.classes, data.wnids, args.descriptions)
+
+
+def description_settings(args: Settings, data: Dataset) -> dict[str, Any]:
+    text = {"descriptions": Path(args.descriptions).name, "text_hash": digest(sentences(args, data))}
+    return {"lm": resolve_lm(args.lm), "lm_rand": args.lm_rand, **text}

@@ -1,0 +1,59 @@
+"""BorLan: a projection of the features is classified against a Gaussian of each class name's text vectors."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..lms import resolve_lm
+from ..losses import GaussianTextLoss
+from ..model import Classifier
+from ..settings import Settings, flag, non_negative
+from ..text.concepts import POOLINGS, concept_gaussians
+from ..text.controls import derangement, meaningless_vectors
+from .base import Method, Outputs
+
+
+class BorLanSettings(Settings):
+    """borlan"""
+
+    concept_lm: str = flag(help="in place of --lm (default: bert-large; minilm with --preset small)")
+    pooling: str = flag(choices=POOLINGS, default="name", help="which tokens give the text vectors")
+    lambda_x: float = flag(type=non_negative, default=1.0, metavar="WEIGHT", help="of the cross-entropy")
+    lambda_s: float = flag(type=non_negative, metavar="WEIGHT", help="of the Gaussian text loss")
+
+
+class BorLan(Method):
+    args: BorLanSettings
+    settings, learns_unlabelled = BorLanSettings, True
+
+    def recorded(self) -> dict[str, Any]:
+        own = {key: getattr(self.args, key) for key in ("pooling", "lambda_x", "lambda_s", "text_control")}
+        return super().recorded() | {"concept_lm": resolve_lm(self.args.concept_lm), **own}
+
+    def gaussians(self) -> tuple[Tensor, Tensor]:
+        args = self.args
+        mean, var = concept_gaussians(self.data.classes, args.concept_lm, pooling=args.pooling, device=self.device)
+        if args.text_control == "shuffled":
+            order = derangement(len(mean), args.seed)
+            return mean[order], var[order]
+        if args.text_control:
+            directions = meaningless_vectors(args.text_control, len(mean), mean.shape[1], args.seed)
+            return directions * mean.norm(dim=1).mean(), var.mean().expand_as(var)
+        return mean, var
+
+    def build(self, spec: dict[str, Any]) -> Classifier:
+        model, (mean, var) = super().build(spec), self.gaussians()
+        width = mean.shape[1]
+        layers = nn.Linear(model.head.in_features, width), nn.ReLU(), nn.BatchNorm1d(width), nn.Linear(width, width)
+        self.projector = nn.Sequential(*layers)
+        self.gaussian = GaussianTextLoss(mean, var, backend=self.args.loss_backend)
+        return model
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.projector(features)
+
+    def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
+        return self.args.lambda_x * classification + self.args.lambda_s * self.gaussian(outputs.embeddings, labels)
+
+    def unlabelled_loss(self, outputs: Outputs, guesses: Tensor) -> Tensor:
+        return self.gaussian(outputs.embeddings, guesses)

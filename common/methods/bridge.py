@@ -1,0 +1,107 @@
+"""`--method bridge`: a classifier for new classes, made from text and a pretrained backbone's own ImageNet head.
+
+That head has a row of weights for each ImageNet class, and WordNet says what each class is. A new class gets the mean
+of the rows whose definitions read like its description. These fixed logits teach the trained head, as soft labels.
+They are added to its own only when the model predicts, so that fitting a few images cannot cancel them.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..files import cached, digest
+from ..model import Classifier
+from ..model.backbones import pretrained_name, timm_model
+from ..model.parts import Bridge
+from ..settings import Settings, flag, non_negative
+from ..text import embed_descriptions
+from ..text.controls import derangement, meaningless_vectors
+from .base import Method, Outputs, description_settings, sentences
+
+TEMPERATURE = 0.07  # of the softmax over text cosines
+
+
+def imagenet_head(backbone: str) -> tuple[Tensor, list[str]]:
+    """The weights of the pretrained classifier, and the name and definition of each row's class."""
+    from safetensors.torch import load_file, save_file
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    def write(path: Path) -> None:
+        with torch.random.fork_rng([]):
+            head = timm_model(backbone, pretrained=True).get_classifier()
+        if not isinstance(head, nn.Linear) or not infer_imagenet_subset({"num_classes": head.out_features}):
+            raise UserError(f"--method bridge needs an ImageNet classifier, which {backbone} lacks: try resnet18")
+        save_file({"weight": head.weight.detach()}, path)
+
+    weight = load_file(cached(f"heads/{digest(backbone)}.safetensors", write))["weight"]
+    info = ImageNetInfo(str(infer_imagenet_subset({"num_classes": len(weight)})))
+    return weight, [info.index_to_description(index, detailed=True) for index in range(len(weight))]
+
+
+def mixed_rows(text: Tensor, known_text: Tensor, known_rows: Tensor) -> Tensor:
+    """For each row of `text`, a mean of `known_rows` that favours similar text, at a typical row's length."""
+    centre, rows = known_text.mean(0), known_rows - known_rows.mean(0)
+    cosines = F.normalize(text - centre) @ F.normalize(known_text - centre).T
+    return F.normalize((cosines / TEMPERATURE).softmax(1) @ rows) * rows.norm(dim=1).mean()
+
+
+def bridge_rows(
+    classes: list[str], sentences: list[list[str]], backbone: str, lm: str, permuted: bool, device: Any = "cpu"
+) -> Tensor:
+    """Classifier weights [classes, features]. Each sentence is read as "name: sentence", as the definitions are."""
+    rows, definitions = imagenet_head(backbone)
+    named = [f"{name.replace('_', ' ')}: {sentence}" for name, group in zip(classes, sentences) for sentence in group]
+    embed = partial(embed_descriptions, model=lm, permuted=permuted, device=device)
+    by_class = embed(named).split([len(group) for group in sentences])
+    text = torch.stack([vectors.mean(0) for vectors in by_class])
+    return mixed_rows(text, embed(definitions), rows)
+
+
+def bridge_classifier(
+    classes: list[str], descriptions: list[str], backbone: str = "resnet18", model: str = "minilm", weight: float = 0.2
+) -> Bridge:
+    """For your own model: fixed logits of the pretrained `backbone`'s pooled features, from a description a class."""
+    if len(classes) != len(descriptions):
+        raise UserError(f"{len(classes)} classes have {len(descriptions)} descriptions: give one for each")
+    rows = bridge_rows(classes, [[text] for text in descriptions], pretrained_name(backbone), model, False)
+    bridge = Bridge(*rows.shape)
+    bridge.weight.copy_(weight * rows)
+    return bridge
+
+
+class BridgeSettings(Settings):
+    """bridge"""
+
+    lambda_bridge: float = flag(type=non_negative, default=0.2, metavar="WEIGHT", help="of the fixed logits")
+
+
+class Bridged(Method):
+    args: BridgeSettings
+    settings, needs_pretrained = BridgeSettings, True
+
+    def recorded(self) -> dict[str, Any]:
+        own = {"lambda_bridge": self.args.lambda_bridge, "text_control": self.args.text_control}
+        return own | description_settings(self.args, self.data)
+
+    def build(self, spec: dict[str, Any]) -> Classifier:
+        args, data, model = self.args, self.data, super().build(spec | {"bridge": True})
+        rows = bridge_rows(data.classes, sentences(args, data), args.backbone, args.lm, args.lm_rand, self.device)
+        if args.text_control == "shuffled":
+            rows = rows[derangement(len(rows), args.seed)]
+        elif args.text_control:
+            rows = meaningless_vectors(args.text_control, len(rows), rows.shape[1], args.seed) * rows[0].norm()
+        self.bridge = cast(Bridge, model.bridge)
+        self.bridge.weight.copy_(args.lambda_bridge * rows)
+        return model
+
+    def forward(self, features: Tensor) -> Tensor:
+        self.bridge.observe(features)
+        return features
+
+    def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
+        return classification + self.bridge.loss(outputs.logits, outputs.features)

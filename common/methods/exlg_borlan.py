@@ -1,0 +1,26 @@
+"""ExLG and BorLan together, with both text losses from one fused call."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..losses import LanguageLoss
+from ..model import Classifier
+from .base import Outputs
+from .borlan import BorLan
+from .exlg import ExLG
+
+
+class ExLGBorLan(ExLG, BorLan):
+    args: Any  # the settings of both
+    settings: Any
+
+    def build(self, spec: dict[str, Any]) -> Classifier:
+        model = super().build(spec)
+        tables: tuple[Any, Any, Any] = self.alignment.text, self.gaussian.mean, self.gaussian.var
+        self.both = LanguageLoss(*tables, self.args.loss_backend, normalize=self.args.alignment)
+        return model
+
+    def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
+        alignment, gaussian = self.both(outputs.features, outputs.embeddings, labels, self.text_rows(labels, aligned))
+        return self.args.lambda_x * classification + self.args.lambda_s * gaussian + self.args.lambda_align * alignment

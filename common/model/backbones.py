@@ -1,0 +1,117 @@
+"""Image encoders with one interface: pixels in [0,1] to tokens [N, T, width], and tokens to pooled features."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import UserError
+
+# name: (block, blocks a stage, stem width). From scratch they have the paper's 3x3 stride-1 stem and no max-pool.
+RESNETS = {
+    "resnet18": ("BasicBlock", (2, 2, 2, 2), 64),
+    "resnet18-quarter": ("BasicBlock", (2, 2, 2, 2), 16),
+    "resnet50": ("Bottleneck", (3, 4, 6, 3), 64),
+}
+VITS = {"vit-tiny": "vit_tiny_patch16_224", "vit-small": "vit_small_patch16_224"}
+WEIGHTS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.tv_in1k", **VITS}
+
+
+class Backbone(nn.Module):
+    """`net` has timm's `forward_features` and `forward_head`. `stages` names its blocks, in order."""
+
+    def __init__(self, net: Any, image_size: int, stages: list[str], mean: tuple, std: tuple) -> None:
+        super().__init__()
+        self.net, self.stage_names = net, stages
+        self.mean, self.std = (nn.Buffer(torch.tensor(values).view(3, 1, 1)) for values in (mean, std))
+        self.prefix = getattr(net, "num_prefix_tokens", 0)  # a ViT's class token
+        self.channels_first = getattr(net, "output_fmt", "NCHW") == "NCHW"
+        with torch.no_grad():
+            self.grid = net.eval().forward_features(torch.zeros(1, 3, image_size, image_size)).ndim == 4
+            tokens = self(torch.zeros(1, 3, image_size, image_size))
+            _, self.length, self.width = tokens.shape
+            self.pooled_width = self.pool(tokens).shape[1]
+        net.train()
+
+    def as_tokens(self, output: Tensor) -> Tensor:
+        if output.ndim == 3:
+            return output
+        return (output.permute(0, 2, 3, 1) if self.channels_first else output).flatten(1, 2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return self.as_tokens(self.net.forward_features(images))
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        if self.grid:
+            tokens = tokens.unflatten(1, (math.isqrt(self.length), -1))
+            tokens = tokens.permute(0, 3, 1, 2) if self.channels_first else tokens
+        return self.net.forward_head(tokens, pre_logits=True)
+
+    def stages(self) -> dict[str, nn.Module]:
+        return {name: self.net.get_submodule(name) for name in self.stage_names}
+
+
+class SmallImageResNet(nn.Sequential):
+    def __init__(self, block_name: str, depths: tuple[int, ...], stem: int) -> None:
+        from torchvision.models import resnet
+
+        super().__init__()
+        block, width = getattr(resnet, block_name), stem
+        self.stem = nn.Sequential(resnet.conv3x3(3, stem), nn.BatchNorm2d(stem), nn.ReLU(inplace=True))
+        for stage, depth in enumerate(depths):
+            planes, stride = stem << stage, 2 if stage else 1
+            out = planes * block.expansion
+            shortcut = nn.Sequential(resnet.conv1x1(width, out, stride), nn.BatchNorm2d(out)) if out != width else None
+            blocks = [block(width, planes, stride, shortcut), *(block(out, planes) for _ in range(depth - 1))]
+            self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
+            width = out
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self(images)
+
+    def forward_head(self, maps: Tensor, pre_logits: bool) -> Tensor:
+        return maps.mean((2, 3))
+
+
+def pretrained_name(name: str) -> str:
+    if name == "resnet18-quarter":
+        raise UserError("--backbone resnet18-quarter has no pretrained weights: use resnet18 or a timm name")
+    return WEIGHTS.get(name, name)
+
+
+def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+    import timm
+
+    if not timm.is_model(name):
+        raise UserError(f"--backbone {name} is unknown: use {', '.join([*RESNETS, *VITS])} or a timm model's name")
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except Exception as error:  # timm and the hub's client share no error type
+        cause = str(error).strip().partition("\n")[0]
+        remedy = "check the name and the network, or run `langguide prepare` where there is one"
+        raise UserError(f"--backbone {name} could not be loaded ({cause}): {remedy}") from None
+
+
+def build_backbone(name: str, image_size: int, pretrained: bool) -> Backbone:
+    if name in RESNETS:
+        stages = [f"layer{stage}" for stage in (1, 2, 3, 4)]
+        mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+        return Backbone(SmallImageResNet(*RESNETS[name]), image_size, stages, mean, std)
+
+    import timm
+
+    options: dict[str, Any] = {"num_classes": 0}
+    if name in VITS:
+        name, options["patch_size"] = VITS[name], min(16, max(2, image_size // 8))  # 4 at 32 px, 16 at 224
+    config = timm.models.get_pretrained_cfg(name.partition(".")[0])
+    if config and config.fixed_input_size:
+        options["img_size"] = image_size
+    net = timm_model(name, pretrained, **options)
+    info = getattr(net, "feature_info", [])
+    stages = [stage["module"] for stage in getattr(info, "info", info)]
+    try:
+        return Backbone(net, image_size, stages, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"--backbone {name} cannot take {image_size} px ({error}): change --image-size") from None

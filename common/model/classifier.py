@@ -1,0 +1,103 @@
+"""The classifier that a run keeps, and its two files: model.json and model.safetensors."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..files import atomic, write_json
+from ..text import build_block
+from .backbones import build_backbone
+from .parts import Bridge, neck
+
+FORMAT = 1
+NO_PARTS = {"bridge": False, "imlg": None, "block_width": None, "block": None}
+
+
+class Classifier(nn.Module):
+    """Pixels in [0,1], [N, 3, image_size, image_size], to logits over `classes`.
+
+    `spec` is model.json, and fixes the architecture. `block` is ImLG's frozen language-model block.
+    """
+
+    def __init__(self, spec: dict[str, Any], block: nn.Module | None = None, pretrained: bool = False) -> None:
+        super().__init__()
+        spec = NO_PARTS | spec
+        self.spec, self.classes, self.image_size = spec, spec["classes"], spec["image_size"]
+        self.backbone = build_backbone(spec["backbone"], self.image_size, pretrained)
+        width = self.backbone.pooled_width
+        self.head = nn.Linear(width, len(self.classes))
+        self.bridge = Bridge(len(self.classes), width) if spec["bridge"] else None
+        if spec["freeze"]:
+            self.backbone.requires_grad_(False).eval()
+            last = nn.Linear(width, width)
+            nn.init.zeros_(last.weight)
+            nn.init.zeros_(last.bias)
+            self.adapter = nn.Sequential(nn.Linear(width, width), nn.ReLU(), last)
+
+        self.neck: nn.Module = nn.Identity()
+        if spec["imlg"]:
+            if spec["freeze"]:
+                inputs = width
+            elif spec["imlg"] == "one-token":
+                inputs = self.backbone.width * self.backbone.length
+            else:
+                inputs = width = self.backbone.width
+            self.neck = neck(inputs, block, spec["block_width"], width)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def train(self, mode: bool = True) -> "Classifier":
+        super().train(mode)
+        self.backbone.train(mode and not self.spec["freeze"])
+        return self
+
+    def features(self, images: Tensor) -> Tensor:
+        """What the head sees. A frozen backbone's pooled features, [N, D], may stand in for the images."""
+        if self.spec["freeze"]:
+            pooled = images if images.ndim == 2 else self.backbone.pool(self.backbone(images))
+            return self.neck((pooled + self.adapter(pooled))[:, None])[:, 0]
+        tokens = self.backbone(images)
+        if self.spec["imlg"] == "one-token":
+            return self.neck(tokens.flatten(1)[:, None])[:, 0]
+        return self.backbone.pool(self.neck(tokens))
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.features(images)
+        return self.head(features) + self.bridge(features) if self.bridge else self.head(features)
+
+
+def save_model(model: Classifier, folder: Path) -> None:
+    from safetensors.torch import save
+
+    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    with atomic(folder / "model.safetensors") as partial:
+        partial.write_bytes(save(weights))
+    write_json(folder / "model.json", {"format": FORMAT, **model.spec})
+
+
+def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifier:
+    """The model in a run's folder, in eval mode. It needs no network and no language model."""
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    folder = Path(run)
+    if not (folder / "model.json").is_file():
+        raise UserError(f"{folder} has no model.json: give the folder that a finished training run printed")
+    try:
+        spec = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        if spec.pop("format") > FORMAT:
+            raise UserError(f"{folder / 'model.json'} is in a newer format than this version reads: upgrade langguide")
+        with torch.random.fork_rng([]):
+            model = Classifier(spec, spec["block"] and build_block(spec["block"]))
+        model.load_state_dict(load_file(folder / "model.safetensors"))
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"the model in {folder} is damaged ({cause}): train it again with --overwrite") from None
+    return model.to(device).eval()

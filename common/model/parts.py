@@ -1,0 +1,33 @@
+"""The layers that a stored model may have beside its backbone and head. Their names are part of its format."""
+
+from collections import OrderedDict
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def neck(inputs: int, block: nn.Module | None, width: int, outputs: int) -> nn.Module:
+    into, out_of = nn.Linear(inputs, width), nn.Linear(width, outputs)
+    return nn.Sequential(OrderedDict(into=into, block=block or nn.Identity(), out_of=out_of))
+
+
+class Bridge(nn.Module):
+    """Fixed logits of the features' departure from their mean in training."""
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Buffer(torch.zeros(classes, width))
+        self.centre, self.steps = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.zeros(()))
+
+    @torch.no_grad()
+    def observe(self, features: Tensor) -> None:
+        """Keep a running mean over about the last hundred batches."""
+        self.centre.lerp_(features.float().mean(0), self.steps.add_(1).reciprocal().clamp(min=0.01))
+
+    def loss(self, logits: Tensor, features: Tensor) -> Tensor:
+        """Cross-entropy with these logits' softmax, at a tenth of the weight of true labels."""
+        return 0.1 * F.cross_entropy(logits.float(), self(features.detach()).float().softmax(1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features - self.centre, self.weight)

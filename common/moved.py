@@ -1,0 +1,59 @@
+"""Import paths of earlier releases. Each leads to today's own objects, and imports nothing until it is used."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from typing import Any
+
+# Where each module's names are now. One that still exists is searched first; one that moved whole is that module.
+MOVED = {
+    **{name: [f"data.{name}"] for name in ("augment", "splits")},
+    **{name: [f"losses.{name}"] for name in ("build", "reference")},
+    **{name: [f"train.{name}"] for name in ("batches", "checkpoints", "progress")},
+    **{name: [f"commands.{name}"] for name in ("cka", "compare", "predict", "prepare", "report")},
+    "backbones": ["model.backbones"],
+    "bridge": ["methods.bridge"],
+    "controls": ["text.controls"],
+    "distributed": ["ranks", "devices"],
+    "flags": ["settings", "released"],
+    "iid": ["released"],
+    "maps": ["evaluate.maps"],
+    "methods": ["released", "methods.base", "methods.exlg", "methods.borlan", "methods.bridge"],
+    "model": ["model.classifier"],
+    "runs": ["runs.folders", "runs.environment"],
+    "stats": ["report.stats"],
+    "sweep": ["runs.sweep", "commands.sweep"],
+    "text.figures": ["commands.text_figures"],
+    "train": ["train.loop", "released"],
+}
+
+
+class Forwarding(SourceFileLoader):
+    """Runs a module's own source, if it has any, and then looks for the names that it lacks in their new homes."""
+
+    def exec_module(self, module: Any) -> None:
+        homes = [f"{__package__}.{home}" for home in MOVED[self.name.partition(".")[2]]]
+
+        def forward(name: str) -> Any:
+            for home in [] if name.startswith("__") else map(import_module, homes):
+                if hasattr(home, name):
+                    return getattr(home, name)
+            raise AttributeError(f"module {self.name!r} has no attribute {name!r}")
+
+        if self.path:
+            super().exec_module(module)
+        elif len(homes) == 1:
+            sys.modules[self.name] = import_module(homes[0])
+        module.__getattr__ = forward
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        package, _, inside = name.partition(".")
+        if package != __package__ or inside not in MOVED:
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+        spec.loader = cls(name, spec.origin or "")
+        return spec
+
+
+sys.meta_path.insert(0, Forwarding)

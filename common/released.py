@@ -1,0 +1,35 @@
+"""What scripts written against earlier releases call, and today's do not. moved.py leads them here."""
+
+from argparse import ArgumentParser
+from functools import partial
+from typing import Any
+
+from . import iid, train
+from .devices import choose_precision
+from .methods import REGISTRY, BorLan, Bridged, ExLG, ImLG, Outputs
+from .recipes import add_flags, flag_parser
+from .settings import Settings
+
+PARTS = {"alignment": ExLG, "block": ImLG, "gaussian": BorLan, "bridge": Bridged}
+METHODS = {name: tuple(part for part in PARTS if issubclass(kind, PARTS[part])) for name, kind in REGISTRY.items()}
+training_precision = partial(choose_precision, "auto")
+add_training_flags = partial(add_flags, kind=iid.Classification)
+
+
+def add_model_flags(parser: ArgumentParser) -> None:
+    add_training_flags(parser)
+    add_flags(parser, iid.Test)
+
+
+def make_parser(doc: str | None, **options: Any) -> ArgumentParser:
+    return flag_parser(doc, Settings, **options)
+
+
+class Learner(train.Learner):
+    parts = property(lambda self: METHODS[self.args.method])
+    projector = property(lambda self: getattr(self.method, "projector", lambda features: features))
+
+    def text_losses(self, outputs: Outputs, labels: Any, aligned: int | None = None) -> tuple[Any, Any]:
+        method = self.method
+        alignment = isinstance(method, ExLG) and method.alignment(outputs.features, method.text_rows(labels, aligned))
+        return alignment, isinstance(method, BorLan) and method.gaussian(outputs.embeddings, labels)

@@ -1,0 +1,49 @@
+"""What a record says of the code and the machine that made it."""
+
+import platform
+import shutil
+import subprocess
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import note
+from ..files import digest
+from ..losses.build import PACKAGE, SOURCES
+from ..ranks import world_size
+
+ROOT = SOURCES.parent  # holds the scripts: the package when installed, or the checkout
+
+
+@cache
+def source_hash() -> str:
+    files = {*PACKAGE.rglob("*.py"), *ROOT.glob("exp_*.py"), *ROOT.glob("csrc/*.*")}
+    # Installing renames the package in the scripts' imports.
+    return digest(sorted(path.read_text(encoding="utf-8").replace("from langguide", "from common") for path in files))
+
+
+def check_source(made_by: str | None, action: str, folder: Path) -> None:
+    if made_by != source_hash():
+        script = f"exp_{folder.parent.name}.py"
+        note(f"{action} {folder}, which another version of the code made: {script} --overwrite starts it again")
+
+
+def environment(device: torch.device) -> dict[str, Any]:
+    commit = None
+    if (ROOT / ".git").exists() and shutil.which("git"):
+        command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty"]
+        commit = subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    cpu = f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}"
+    return {
+        "device": device.type,
+        "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
+        "threads": torch.get_num_threads(),
+        "processes": world_size(),
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("torch", "torchvision", "timm", "transformers")},
+        "commit": commit,
+        "source_hash": source_hash(),
+    }

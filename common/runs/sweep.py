@@ -1,0 +1,134 @@
+"""Running a list of commands in forked copies of this process, one a GPU."""
+
+import multiprocessing
+import os
+import runpy
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import UserError, note, run_command, stop_signals
+from ..files import digest
+from .environment import source_hash
+
+Command = list[str]
+
+
+def read_commands(name: str, needed: bool = True) -> list[Command]:
+    """The distinct commands in a file, or on standard input if `name` is "-"."""
+    content = Path(name).read_bytes() if name != "-" else b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
+    text = os.fsdecode(content).removeprefix("\ufeff")
+    where, commands = "standard input" if name == "-" else name, []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            words = [] if line.lstrip().startswith("#") else shlex.split(line)
+        except ValueError as error:
+            raise UserError(f"{where}, line {number}: {str(error).lower()}; keep each command on one line") from None
+        if words and words not in commands:
+            commands.append(words)
+    if needed and not commands:
+        raise UserError(f"{where} holds no commands: give a file of them, or pipe in a table script's --list")
+    return commands
+
+
+def preload() -> None:
+    """Pay once for what every run would otherwise pay for at its start."""
+    for name in "torchvision", "torch._dynamo", "matplotlib.figure":  # every optimiser imports the second
+        import_module(name)
+    source_hash()  # of the code as it was loaded, should it be edited during the sweep
+
+
+def forked(work: Callable[[], object]) -> Any:
+    """A started copy of this process. It has torch imported already, and CUDA still untouched."""
+
+    def child() -> None:
+        multiprocessing.set_start_method(None, force=True)  # type: ignore[call-overload]  # for its DataLoader
+        for number in signal.SIGTERM, signal.SIGUSR1:
+            signal.signal(number, signal.SIG_DFL)
+        run_command(work)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    return process
+
+
+def run_script(argv: list[str]) -> None:
+    """What `python *argv` does, in this process."""
+    sys.argv = argv
+    sys.path.insert(0, str(Path(argv[0]).resolve().parent))
+    runpy.run_path(argv[0], run_name="__main__")
+
+
+def execute(command: Command, environment: dict[str, str], log: Path | None) -> None:
+    """Become `command`. A script for this same Python runs without the seconds that a fresh start costs."""
+    os.environ.update(environment)
+    if log:
+        with log.open("w") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+    if not (program := shutil.which(command[0])):
+        raise UserError(f"{command[0]} is not a program: start each line with one, such as python")
+    if os.path.abspath(program) != os.path.abspath(sys.executable) or not "".join(command[1:2]).endswith(".py"):
+        os.execv(program, command)
+    if "OMP_NUM_THREADS" in environment:
+        torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
+    run_script(command[1:])
+
+
+def visible_gpus() -> list[str]:
+    counter = forked(lambda: sys.exit(torch.cuda.device_count()))  # counting may start CUDA, which no fork survives
+    counter.join()
+    names = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [names.split(",")[index] if names else str(index) for index in range(counter.exitcode)]
+
+
+def make_slots(gpus: list[str], jobs: int | None) -> list[dict[str, str]]:
+    """The environment of each job that runs at once: a GPU, and a share of the cores."""
+    jobs = jobs or len(gpus) or 1
+    shared = jobs > 1 and "OMP_NUM_THREADS" not in os.environ
+    cores = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // jobs))} if shared else {}
+    return [cores | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if gpus else {}) for job in range(jobs)]
+
+
+def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | None) -> list[Command]:
+    """Returns the commands that failed. A signal to stop is passed on, and ends the sweep once its jobs have saved."""
+    waiting, failed, warned = list(commands), [], False
+    running: dict[Any, tuple[Command, dict[str, str], Path | None]] = {}
+    with stop_signals() as stopping:
+        while running or (waiting and not stopping):
+            while waiting and slots and not stopping:
+                command, slot = waiting.pop(0), slots.pop(0)
+                log = logs and logs / f"{digest(command)}.log"
+                place = f"[{len(commands) - len(waiting)}/{len(commands)}] {shlex.join(command)}"
+                note(f"{place} > {log}" if log else place)
+                running[forked(partial(execute, command, slot, log))] = command, slot, log
+            wait([process.sentinel for process in running], timeout=0.1)
+            for process in [process for process in running if not process.is_alive()]:
+                command, slot, log = running.pop(process)
+                slots.append(slot)
+                if process.exitcode and not stopping:
+                    failed.append(command)
+                    last = log.read_text(errors="replace").splitlines()[-1:] if log and log.exists() else []
+                    note("\n  ".join([f"failed with status {process.exitcode}: {shlex.join(command)}", *last]))
+            if stopping and not warned:
+                warned = True
+                for process in running:
+                    os.kill(process.pid, stopping[0])
+    if stopping:
+        note("stopped by a signal: the same command carries on")
+        sys.exit(128 + stopping[0])
+    return failed
+
+
+def require_success(failed: list[Command], total: int) -> None:
+    if failed:
+        raise UserError("\n".join([f"{len(failed)} of {total} commands failed:", *map(shlex.join, failed)]))

@@ -1,0 +1,115 @@
+"""The settings that every experiment has, and their flags. Each class is a section of --help."""
+
+import argparse
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar, dataclass_transform
+
+from .data import NAMES
+from .data.augment import AUGMENTATIONS
+from .devices import PRECISIONS
+from .lms import LMS
+from .losses import BACKENDS
+from .text.controls import CONTROLS
+
+
+def number(kind: type, wanted: str, valid: Callable[[float], bool]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (math.isfinite(value) and valid(value)):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+        return value
+
+    return parse
+
+
+count = number(int, "a whole number, 0 or more", lambda value: value >= 0)
+positive_int = number(int, "a whole number, 1 or more", lambda value: value >= 1)
+two_or_more = number(int, "a whole number, 2 or more", lambda value: value >= 2)
+positive = number(float, "a number above 0", lambda value: value > 0)
+non_negative = number(float, "a number, 0 or more", lambda value: value >= 0)
+unit = number(float, "a number from 0 to 1", lambda value: 0 <= value <= 1)
+share = number(float, "a fraction above 0 and at most 1, such as 0.1", lambda value: 0 < value <= 1)
+part = number(float, "a fraction above 0 and below 1, such as 0.1", lambda value: 0 < value < 1)
+on_or_off = argparse.BooleanOptionalAction
+
+
+def flag(**options: Any) -> Any:
+    """A setting with a flag of its name, and `add_argument`'s options. With no default, the recipe gives its value."""
+    return field(metadata={"flag": options})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Section:
+    """Every subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+
+class Running(Section):
+    """run"""
+
+    preset: str = flag(choices=["paper", "small"], help="the published recipe (default), or minutes on two cores")
+    seed: int = flag(type=count, default=0)
+    out: Path = flag(type=Path, default=Path("runs"), metavar="DIR", help="holds a folder a run (default: runs)")
+    overwrite: bool = flag(action="store_true", help="start again, even if this run is finished")
+    prepare: bool = flag(action="store_true", help="only fetch and cache what the run needs")
+    device: str | None = flag(help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    precision: str = flag(choices=PRECISIONS, default="auto", help="of training (default: 16 bits where native)")
+    loss_backend: str = flag(choices=BACKENDS, default="auto", help="how the text losses are computed")
+    compile: bool = flag(action="store_true", help="train with torch.compile; on a GPU, each step is one CUDA graph")
+    tensorboard: bool = flag(action="store_true", help="also log to TensorBoard, in the run's folder")
+
+
+class Data(Section):
+    """data"""
+
+    dataset: str = flag(default="digits", metavar="NAME_OR_FOLDER", help=f"{', '.join(NAMES)}, a folder or a CSV file")
+    data: Path = flag(type=Path, default=Path("data"), metavar="DIR", help="holds the named datasets (default: data)")
+    val_fraction: float | None = flag(type=part, metavar="F", help="hold out this share of training data, and score it")
+    limit: int = flag(type=count, metavar="N", help="use at most N training and N test images; 0 means all")
+    skip_unreadable: bool = flag(action="store_true", help="leave out images that cannot be decoded")
+    image_size: int = flag(type=number(int, "a size of 8 pixels or more", lambda value: value >= 8), metavar="PIXELS")
+    augment: str = flag(choices=AUGMENTATIONS)
+
+
+class Training(Section):
+    """training (a flag that is left out takes the preset's value)"""
+
+    backbone: str = flag(help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small or a timm name")
+    pretrained: bool = flag(action=on_or_off, help="start from the backbone's ImageNet weights")
+    freeze: bool = flag(action=on_or_off, default=False, help="compute pretrained features once, and train an adapter")
+    epochs: int = flag(type=positive_int)
+    batch_size: int = flag(type=two_or_more)
+    optimizer: str = flag(choices=["sgd", "adamw"], help="adamw comes with ImLG's learning rate")
+    lr: float = flag(type=positive)
+    weight_decay: float = flag(type=non_negative)
+    momentum: float
+    nesterov: bool
+    schedule: str
+    head_lr_scale: float  # the rate of the layers between the backbone and the logits, as a multiple of `lr`
+
+
+class Language(Section):
+    """language"""
+
+    lm: str = flag(default="minilm", help=f"a hub id, a folder, or one of {', '.join(LMS)}")
+    descriptions: str = flag(default="detailed", help="of the classes: detailed, simple, random, a JSON or CSV file")
+    text_control: str | None = flag(choices=CONTROLS, help="a control: class vectors that carry no meaning")
+    lm_rand: bool = flag(action="store_true", help="a control: shuffle the entries of each weight tensor of --lm")
+
+
+class Settings(Running, Data, Training, Language):
+    """A script or a method adds its own in a subclass."""
+
+    method: str
+    changed: list[str]  # the settings that flags moved from the preset
+
+
+S = TypeVar("S", bound=Settings)

@@ -1,0 +1,122 @@
+"""Batches of uint8 images on the device, and the order they come in."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from ..data import Images
+from ..data.augment import eval_views
+from ..devices import autocast, precision_name
+from ..errors import UserError, note
+from ..files import cached, digest
+from ..model import Classifier
+from ..ranks import gather, shard, world_size
+
+HOST_BYTES = 2 << 30  # the most that one set of images may take in main memory; on a GPU, a quarter of what is free
+DECODE_AHEAD = 50_000  # more images than this are kept as they stream by, so that training starts at once
+
+
+class Reader(torch.utils.data.Dataset):
+    def __init__(self, images: Images, size: int) -> None:
+        self.images, self.size = images, size
+
+    def __getitem__(self, index: list[int]) -> Tensor:
+        return self.images.read(index, self.size)
+
+
+def streamed(images: Images, size: int, order: Sequence[Tensor], device: torch.device) -> Iterator[Tensor]:
+    """The images of each tensor of row numbers in `order`, decoded ahead by DataLoader workers."""
+    loader = DataLoader(
+        Reader(images, size),
+        sampler=[index.tolist() for index in order],
+        batch_size=None,
+        num_workers=min(16, torch.get_num_threads() * world_size(), os.cpu_count() or 1),
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or it would draw from the global one
+    )
+    return (batch.to(device, non_blocking=True) for batch in loader)
+
+
+class Feed:
+    """Images as batches. They sit on the device if they fit, and otherwise stream through DataLoader workers."""
+
+    def __init__(self, images: Images, size: int, device: torch.device, rows: Tensor | None = None) -> None:
+        self.images, self.size, self.device = images, size, device
+        self.labels = images.labels.to(device)
+        on_gpu = device.type == "cuda" and world_size() == 1  # ranks must agree on what streams
+        fits = len(images) * 3 * size * size <= (torch.cuda.mem_get_info(device)[0] // 4 if on_gpu else HOST_BYTES)
+        if rows is None and fits and len(images) <= DECODE_AHEAD:
+            rows = images.pixels(size).to(device)
+        self.missing = torch.full((len(images),), rows is None)
+        if rows is None and fits:
+            rows = torch.empty(len(images), 3, size, size, dtype=torch.uint8, device=device)
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batches(self, order: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The images and labels of each tensor of row numbers in `order`."""
+        if not order:
+            return
+        on_device = torch.cat(list(order)).to(self.device).split([len(index) for index in order])
+        if self.rows is not None and not self.missing.any():
+            yield from ((self.rows.index_select(0, index), self.labels[index]) for index in on_device)
+            return
+        shards = streamed(self.images, self.size, [shard(index) for index in order], self.device)
+        for host_index, index, batch in zip(order, on_device, shards):
+            batch = gather(batch, len(index))
+            if self.rows is not None:
+                self.rows[index] = batch
+                self.missing[host_index] = False
+            yield batch, self.labels[index]
+
+    def in_order(self, most: int = 4096) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of up to `most` images, and of no more than fill a GPU or suit a CPU's cache."""
+        if self.rows is None or self.rows.ndim > 2:
+            pixels = 1 << (17 if self.device.type == "cpu" else 21)
+            most = min(most, max(8, pixels // self.size**2))
+        return self.batches(torch.arange(len(self)).split(most))
+
+
+def feed_for(model: Classifier, images: Images, precision: torch.dtype = torch.float32) -> Feed:
+    """What `model` trains and is scored on: pixels, or a frozen backbone's features, computed once at `precision`."""
+    from safetensors.torch import load_file, save_file
+
+    device, size = model.device, model.spec["stored_size"]
+    if not model.spec["freeze"]:
+        return Feed(images, size, device)
+
+    @torch.no_grad()
+    def write(path: os.PathLike) -> None:
+        note(f"computing {model.spec['backbone']} features of {len(images):,} images, once")
+        order = torch.arange(len(images)).split(32)
+        batches = tqdm(streamed(images, size, order, device), "features", len(order), leave=False, disable=None)
+        with autocast(device, precision):
+            features = [model.backbone.pool(model.backbone(eval_views(batch, size)[0])).cpu() for batch in batches]
+        save_file({"features": torch.cat(features).float()}, path)
+
+    key = digest(model.spec["backbone"], size, images.fingerprint)
+    path = cached(f"features/{key}-{precision_name(precision)}.safetensors", write)
+    return Feed(images, size, device, load_file(path)["features"].to(device))
+
+
+def shuffled(count: int, batch_size: int, *seed: int) -> list[Tensor]:
+    """One pass in random order. A last batch of one image (a rank) is dropped: BatchNorm cannot train on it."""
+    order = torch.from_numpy(np.random.default_rng(seed).permutation(count))
+    batches = [index for index in order.split(batch_size) if len(index) >= 2 * world_size()]
+    if not batches:
+        raise UserError(f"a batch needs {2 * world_size()} images: there are {count}, with --batch-size {batch_size}")
+    return batches
+
+
+def cycled(count: int, batch_size: int, steps: int, *seed: int) -> list[Tensor]:
+    """`steps` full batches, from as many random passes as that takes."""
+    rng = np.random.default_rng(seed)
+    order = np.concatenate([rng.permutation(count) for _ in range(-(-steps * batch_size // count))])
+    return list(torch.from_numpy(order[: steps * batch_size]).split(batch_size))

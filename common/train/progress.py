@@ -1,0 +1,65 @@
+"""What a training run tells its user: the bar, the per-epoch log, and a warning before hours of work."""
+
+import json
+import sys
+import time
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from ..devices import autocast
+from ..errors import UserError, note
+from ..model import Classifier
+from ..ranks import rank
+from ..runs import Run
+
+
+def warn_if_slow(run: Run, model: Classifier, steps: int) -> None:
+    if run.device.type != "cpu" or run.args.preset != "paper" or run.args.freeze:
+        return
+    images = torch.zeros(4, 3, model.image_size, model.image_size)
+    with torch.no_grad(), autocast(run.device, run.precision):
+        model.eval()(images)
+        started = time.monotonic()
+        model(images)
+    hours = 3 * (time.monotonic() - started) / len(images) * run.args.batch_size * steps / 3600  # backward is 2 more
+    if hours >= 1:
+        note(f"this will take roughly {hours:.0f} hours on this CPU: use a GPU, or --preset small for a few minutes")
+
+
+class Progress:
+    """A bar on a terminal, and a line an epoch elsewhere. Each epoch also goes to log.jsonl and to TensorBoard."""
+
+    def __init__(self, run: Run, log: list[dict[str, Any]], done: int, steps: int, epochs: int) -> None:
+        self.done, self.steps, self.epochs, self.started = done, steps, epochs, time.monotonic()
+        hidden = rank() != 0 or not sys.stderr.isatty()
+        self.bar = tqdm(desc=run.args.method, total=steps, initial=done, unit="step", disable=hidden, leave=False)
+        self.board: Any = None
+        if run.args.tensorboard and rank() == 0:
+            try:
+                from torch.utils.tensorboard import SummaryWriter
+            except ImportError:
+                raise UserError("--tensorboard needs `pip install tensorboard`") from None
+            self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=done + 1)
+        self.path = run.folder / "log.jsonl"
+        if rank() == 0:  # back to the checkpoint's lines, so that a resumed run repeats none
+            self.path.write_text("".join(json.dumps(entry) + "\n" for entry in log))
+
+    def end_epoch(self, entry: dict[str, Any]) -> None:
+        if rank() != 0:
+            return
+        with self.path.open("a") as file:
+            print(json.dumps(entry), file=file)
+        if self.board:
+            for name in entry.keys() - {"epoch", "step"}:
+                self.board.add_scalar(name, entry[name], entry["step"])
+        self.bar.set_postfix_str(f"loss {entry['loss']:.4f}", refresh=False)
+        if self.bar.disable:
+            left = (time.monotonic() - self.started) / max(1, entry["step"] - self.done) * (self.steps - entry["step"])
+            note(f"epoch {entry['epoch']}/{self.epochs}  loss {entry['loss']:.4f}  {tqdm.format_interval(left)} left")
+
+    def close(self) -> None:
+        self.bar.close()
+        if self.board:
+            self.board.close()

@@ -23,11 +23,14 @@ fi
 command=$(sed -n "${SLURM_ARRAY_TASK_ID}p" "$2")
 echo "$command"
 warned='' status=0
+# torchrun passes only these signals to its ranks. Left to its default, it dies of USR1 and they run on.
+export PET_SIGNALS_TO_HANDLE=${PET_SIGNALS_TO_HANDLE:-SIGTERM,SIGINT,SIGHUP,SIGQUIT},SIGUSR1
 bash -c "exec $command" &
 child=$!
 trap 'warned=yes; kill -USR1 "$child"' USR1
 trap 'kill -TERM "$child"' TERM
 while kill -0 "$child" 2>/dev/null; do wait "$child" || true; done # a trap ends `wait` early
 wait "$child" || status=$?
-if [[ $warned ]] && ((status > 128)); then scontrol requeue "$SLURM_JOB_ID"; fi
+# A stopped torchrun exits with 1. For one task of an array, SLURM_JOB_ID names the whole array.
+if [[ $warned ]] && ((status)); then scontrol requeue "${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}"; fi
 exit "$status"

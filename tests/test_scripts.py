@@ -25,6 +25,7 @@ from common.report.paper import TABLES, matches
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = ROOT / "scripts"
+ARRAY_TASK = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1", "SLURM_JOB_ID": "7"}
 
 
 def script(name, *flags, cwd=None, stdin=None, **environment):
@@ -89,7 +90,9 @@ def test_each_scripts_runs_are_those_that_its_table_asks_for(tmp_path, monkeypat
         for name, stub in {"load": load, "run_once": run_once, "evaluated": evaluated, "weights_hash": str}.items():
             for owner in module, iid:
                 monkeypatch.setattr(owner, name, stub, raising=False)
-        module.main([*flags, "--data", str(root), *["--stylizer", "fourier"] * ("texture" in path)])
+        if "texture" in path:
+            flags += ["--stylizer", "fourier"]
+        module.main([*flags, "--data", str(root)])
         return list(made)
 
     for name in [*TABLES, *FIGURES]:
@@ -127,17 +130,64 @@ def test_slurm_gets_a_task_for_each_command(tmp_path):
     assert "no commands" in script("slurm", cwd=tmp_path, stdin="\n", PATH=path).stderr
 
 
-@pytest.mark.parametrize("number, requeued", [(signal.SIGUSR1, True), (signal.SIGTERM, False)])
-def test_a_slurm_task_passes_a_signal_on_and_waits_for_the_checkpoint(tmp_path, number, requeued):
+@pytest.mark.parametrize("number, then", [(signal.SIGUSR1, "requeue 7_1\n"), (signal.SIGTERM, "")])
+def test_a_slurm_task_passes_a_signal_on_and_waits_for_the_checkpoint(tmp_path, number, then):
     program(tmp_path / "scontrol", 'echo "$@"')
     job = f"trap 'sleep 0.2; echo saved; exit {128 + number}' {number}; sleep 0.2; echo ready"
     (tmp_path / "list").write_text(
         shlex.quote(program(tmp_path / "job", f"{job}; for i in {{1..99}}; do sleep 0.1; done"))
     )
-    slurm = {"SLURM_ARRAY_TASK_ID": "1", "SLURM_JOB_ID": "7", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    slurm = ARRAY_TASK | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     command = [SCRIPTS / "slurm.sh", "--task", tmp_path / "list"]
     with subprocess.Popen(command, env=os.environ | slurm, stdout=subprocess.PIPE, text=True) as task:
         assert "ready\n" in iter(task.stdout.readline, "")
         task.send_signal(number)
-        assert task.stdout.read() == "saved\n" + "requeue 7\n" * requeued
+        assert task.stdout.read() == "saved\n" + then
     assert task.returncode == 128 + number
+
+
+# Its images stream through DataLoader workers, which torchrun signals too. The first time, it holds its third step
+# until the warning has arrived.
+RANK = """
+import os, signal, socket
+from pathlib import Path
+import common.batches, exp_iid
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+def after_step(*_):
+    steps.append(1)
+    if len(steps) == 3 and not Path("requeued").exists():
+        wakeup, alarm = socket.socketpair()
+        alarm.setblocking(False)
+        wakeup.settimeout(60)
+        signal.set_wakeup_fd(alarm.fileno())
+        os.write(1, b"ready\\n")
+        while wakeup.recv(1)[0] != signal.SIGUSR1:
+            pass
+        signal.set_wakeup_fd(-1)
+
+steps, common.batches.HOST_BYTES = [], 0
+register_optimizer_step_post_hook(after_step)
+exp_iid.main()
+os.write(1, b"took %d steps\\n" % len(steps))
+"""
+
+
+def test_torchrun_saves_on_the_warning_is_requeued_and_resumes(tmp_path):
+    program(tmp_path / "scontrol", 'echo "$@" > requeued')
+    (tmp_path / "rank.py").write_text(RANK)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "rank.py"]
+    (tmp_path / "list").write_text(shlex.join(launch) + " --device cpu --epochs 1 --limit 80 --batch-size 10")
+    environment = ARRAY_TASK | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
+    command = [SCRIPTS / "slurm.sh", "--task", "list"]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment, stdout=subprocess.PIPE) as task:
+        assert all(b"ready\n" in iter(task.stdout.readline, b"") for rank in range(2))
+        task.send_signal(signal.SIGUSR1)
+        task.wait()
+    (checkpoint,) = tmp_path.glob("runs/iid/*/checkpoint.pt")
+    assert (tmp_path / "requeued").read_text() == "requeue 7_1\n"
+
+    again = script("slurm", "--task", "list", cwd=tmp_path, **environment)
+    assert again.returncode == 0 and again.stdout.count("took 5 steps") == 2, again.stderr
+    assert json.loads(checkpoint.with_name("result.json").read_text())["env"]["processes"] == 2

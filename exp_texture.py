@@ -20,7 +20,8 @@ from common import iid
 from common.augment import eval_views
 from common.batches import Feed, feed_for
 from common.data import find_images, load_test_folder, read_image
-from common.errors import UserError, run_command
+from common.data.download import checksum, download_file
+from common.errors import UserError, note, run_command
 from common.evaluate import accuracy, batch_size, percent
 from common.files import tensor_digest
 from common.flags import make_parser, unit
@@ -44,6 +45,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 ADAIN_URL = "https://github.com/naoto0804/pytorch-AdaIN/releases/download/v0.0.0/"
+ADAIN_SHA256 = {"vgg_normalised.pth": "804ca2835ecf7539", "decoder.pth": "379ca41d59f3a37e"}  # the first 16 digits
 # The width of each 3x3 convolution. The published files number the layers of a flat Sequential.
 ENCODER = [64, 64, "pool", 128, 128, "pool", 256, 256, 256, 256, "pool", 512]
 DECODER = [256, "up", 256, 256, 256, 128, "up", 128, 64, "up", 64, 3]
@@ -62,17 +64,18 @@ def vgg_layers(width: int, plan: list) -> list[nn.Module]:
 
 def with_weights(network: nn.Module, path: Path) -> nn.Module:
     remedy = f"save {ADAIN_URL}{path.name} there, or use --stylizer fourier"
-    try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(ADAIN_URL + path.name, str(path))
-    except OSError as error:
-        raise UserError(f"{path} is missing, and the download failed ({error}): {remedy}") from None
+    if not path.exists():
+        try:
+            download_file(path, ADAIN_URL + path.name, ADAIN_SHA256[path.name])
+        except UserError as error:
+            raise UserError(f"{error}, or use --stylizer fourier") from None
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
         network.load_state_dict({name: weights[name] for name in network.state_dict()})  # the encoder's file has more
     except (pickle.UnpicklingError, RuntimeError, KeyError, IndexError, EOFError):
         raise UserError(f"{path} does not hold AdaIN's weights: {remedy}") from None
+    if not checksum(path, "sha256").startswith(ADAIN_SHA256[path.name]):  # the user's own, such as a retrained decoder
+        note(f"using {path}, whose SHA-256 is not the published file's: remove it to download that one")
     return network
 
 

@@ -13,8 +13,8 @@ import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
+import gdown
 import numpy as np
 import pytest
 import standins
@@ -23,7 +23,7 @@ from PIL import Image
 from standins import WRITERS, picture, write_class_folders, write_lines
 
 from common import data as datasets
-from common.data import NAMES, celeba, domains, download, imagenet, load, load_test_folder
+from common.data import NAMES, celeba, domains, download, finegrained, imagenet, load, load_test_folder
 from common.errors import UserError
 
 REAL = os.environ.get("LANGGUIDE_TEST_DATA")
@@ -35,14 +35,12 @@ def offline(tmp_path, monkeypatch):
     def refuse(*args, **kwargs):
         raise OSError("no network")
 
-    def loopback_only(request, timeout):
-        if not request.full_url.startswith("http://127.0.0.1:"):
-            refuse()
-        return build_opener(ProxyHandler({})).open(request, timeout=timeout)
+    def loopback_only(url, *args, real=gdown.download, **options):
+        return real(url, *args, **options) if url.startswith("http://127.0.0.1:") else refuse()
 
     monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(download, "urlopen", loopback_only)
-    monkeypatch.setattr("gdown.download", refuse)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("gdown.download", loopback_only)
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
 
 
@@ -419,7 +417,7 @@ def test_hub_copies_equal_the_official_files(official, root, tmp_path, monkeypat
 
     write_hub_copy(name, official, root / HUB[name].split("/")[1] if how == "cloned" else tmp_path / "hub")
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
-    monkeypatch.setattr("gdown.download", lambda id, output: Path(output).write_text("<html>Quota exceeded"))
+    monkeypatch.setattr("gdown.download", lambda url, output, *_, **__: Path(output).write_text("<html>Quota exceeded"))
     for _ in range(2):
         data = load(name, root)
         assert content(data) == content(load(name, official)) and data.source == f"hub parquet {HUB[name]}"
@@ -440,11 +438,34 @@ def test_damaged_hub_copies(official, root):
         load("cars", root)
 
 
-def test_celeba_from_drive(official, root, tmp_path, monkeypatch):
-    archive = Path(shutil.make_archive(tmp_path / "img_align_celeba", "zip", official / "celeba", "img_align_celeba"))
-    files = [*official.glob("celeba/*.txt"), archive]
-    monkeypatch.setattr(celeba, "DRIVE", {file.name: (file, md5(file)) for file in files})
-    monkeypatch.setattr("gdown.download", lambda id, output: shutil.copy(id, output))
+@pytest.mark.parametrize("stored", [None, ["0", "1", "2"]])
+def test_cars_without_names_gets_the_devkits(official, root, server, monkeypatch, stored):
+    www, url = server
+    for split in ("train", "test"):
+        files = sorted(official.glob(f"stanford_cars/cars_{split}/*"))
+        write_parquet(root / "stanford_cars/data", split, files, stored, label=[i % 3 for i in range(len(files))])
+    with pytest.raises(UserError, match=r"download https://\S+/cars_meta.mat yourself"):
+        load("cars", root)
+
+    expected = content(load("cars", official))
+    devkit = shutil.copytree(official / "stanford_cars/devkit", root / "stanford_cars/devkit")
+    assert content(load("cars", root)) == expected
+    meta = (devkit / "cars_meta.mat").rename(www / "cars_meta.mat")
+    monkeypatch.setattr(finegrained, "CARS_META", (url + meta.name, hashlib.sha256(meta.read_bytes()).hexdigest()))
+    assert content(load("cars", root)) == expected
+
+    write_parquet(root / "stanford_cars/data", "test", files, label=[i % 3 + 1 for i in range(len(files))])
+    with pytest.raises(UserError, match="not the numbers 0 to 2"):
+        load("cars", root)
+
+
+def test_celeba_from_drive(official, root, server, monkeypatch):
+    www, url = server
+    shutil.make_archive(www / "img_align_celeba", "zip", official / "celeba", "img_align_celeba")
+    for file in official.glob("celeba/*.txt"):
+        shutil.copy(file, www)
+    monkeypatch.setattr(celeba, "DRIVE_URL", url)
+    monkeypatch.setattr(celeba, "DRIVE", {file.name: (file.name, md5(file)) for file in www.iterdir()})
     data = load("celeba", root)
     assert content(data) == content(load("celeba", official)) and data.source == "official files"
 
@@ -513,6 +534,7 @@ def test_real_cars_devkit(lists, root):
     (folder / "cars_train").mkdir(parents=True)
     (folder / "devkit").symlink_to((lists / "stanford_cars/devkit").resolve())
     shutil.copyfile(folder / "devkit/cars_train_annos.mat", folder / "cars_test_annos_withlabels.mat")
+    assert hashlib.sha256((folder / "devkit/cars_meta.mat").read_bytes()).hexdigest() == finegrained.CARS_META[1]
     reference = StanfordCars(root)
     expected = [(f"cars_train/{Path(path).name}", reference.classes[label]) for path, label in reference._samples]
     assert pairs(load("cars", root))[:8144] == expected and expected[0][1] == "Audi TTS Coupe 2012"

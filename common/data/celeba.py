@@ -6,7 +6,7 @@ from pathlib import Path
 from ..errors import UserError, note
 from . import hub
 from .dataset import Dataset, Row, assemble
-from .download import install, locate, unpack, verify
+from .download import fetch, install, locate, unpack, verify
 from .table import read_list, read_table
 
 CLASSES = ["female", "male"]
@@ -16,6 +16,7 @@ PER_GROUP = 1000
 PARTITIONS = {"1": "train", "2": "test"}  # the paper trains on the official validation partition
 FOLDERS = ("celeba", "celeba-dataset")
 REPO = "flwrlabs/celeba"
+DRIVE_URL = "https://drive.google.com/uc?id="
 DRIVE = {  # file: (Google Drive id, MD5)
     "list_attr_celeba.txt": ("0B7EVK8r0v71pblRyaVFSWGxPY0U", "75e246fa4810816ffd6ee81facbd244c"),
     "list_eval_partition.txt": ("0B7EVK8r0v71pY0NSMzRuSXJEVkk", "d32c9cbf5e040fd4025c592c306e6668"),
@@ -84,19 +85,18 @@ def _official(folder: Path) -> list[Row]:
 
 def _download(target: Path) -> None:
     def make(scratch: Path) -> Path:
-        import gdown
-
         folder = scratch / "celeba"
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         try:
             for name, (drive_id, md5) in DRIVE.items():
-                gdown.download(id=drive_id, output=str(folder / name))
-                verify(folder / name, md5)
+                verify(fetch(DRIVE_URL + drive_id, folder / name, user_agent=None), md5)
         except Exception as error:  # gdown and its HTTP client have error types of their own
             note(f"Google Drive did not give CelebA: {' '.join(str(error).split())[:200]}")
             return hub.snapshot(scratch, REPO, "img_align+identity+attr", ("valid", "test"))
         unpack(folder / "img_align_celeba.zip", folder)
         (folder / "img_align_celeba.zip").unlink()
+        for name in DRIVE.keys() - {"img_align_celeba.zip"}:
+            (folder / name).chmod(folder.stat().st_mode & 0o666)  # gdown's files are readable by their owner alone
         return folder
 
     remedy = (

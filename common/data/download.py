@@ -3,19 +3,19 @@
 import hashlib
 import re
 import shutil
+import sys
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import Request, urlopen
 
 from filelock import FileLock
-from tqdm import tqdm
 
 from ..errors import UserError, note
 from ..files import cache_dir, digest
+
+RETRIES = 5  # of one file, in one command
+TIMEOUT = 60  # seconds without a byte
 
 
 def letters(name: str) -> str:
@@ -51,12 +51,13 @@ def install(target: Path, expected: Sequence[str], remedy: str, make: Callable[[
     """Call `make` on a scratch folder and move what it returns to `target`. Nothing already there is replaced.
 
     A folder is whole if one of the globs in `expected` matches inside it. For a single file, `expected` is empty.
+    The scratch folder outlives a failure or a kill, so `make` finds there what it has already downloaded.
     """
 
     def is_whole(path: Path) -> bool:
         return any(any(path.glob(pattern)) for pattern in expected) if expected else path.exists()
 
-    wanted = target.joinpath(*expected[:1])
+    wanted, scratch = target.joinpath(*expected[:1]), target.with_name(f".download-{target.name}")
     cache_dir().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_dir() / f"download-{digest(target.resolve())}.lock"):
         if is_whole(target):
@@ -64,17 +65,20 @@ def install(target: Path, expected: Sequence[str], remedy: str, make: Callable[[
         if any(target.glob("*")):
             raise UserError(f"{target} is incomplete: expected {wanted}. Remove the folder to download it, or {remedy}")
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as scratch:
-                made = make(Path(scratch))
-                if not is_whole(made):
-                    raise OSError(f"it holds no {wanted.relative_to(target.parent)}")
-                made.replace(target)
-        except (OSError, EOFError, HTTPException, tarfile.TarError, zipfile.BadZipFile) as error:
-            raise UserError(
-                f"expected {wanted}, and the download failed: {error}\n"
-                f"Point --data at the folder that holds it, or {remedy}"
-            ) from None
+            scratch.mkdir(parents=True, exist_ok=True)
+            made = make(scratch)
+            if not is_whole(made):
+                raise OSError(f"it holds no {wanted.relative_to(target.parent)}")
+            made.replace(target)
+        except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
+            shutil.rmtree(scratch / "unpacked", ignore_errors=True)  # only downloaded bytes are worth keeping
+            message = f"expected {wanted}, and the download failed: {error}\n"
+            if any(path.is_file() and path.stat().st_size for path in scratch.rglob("*")):
+                message += f"The same command carries on from {scratch}; remove that folder to start afresh.\n"
+            else:
+                shutil.rmtree(scratch, ignore_errors=True)
+            raise UserError(f"{message}Point --data at the folder that holds it, or {remedy}") from None
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def download_archive(target: Path, expected: str, url: str, md5: str) -> None:
@@ -84,39 +88,54 @@ def download_archive(target: Path, expected: str, url: str, md5: str) -> None:
         archive = target.parent / url.rpartition("/")[2]
         if not archive.exists():
             archive = verify(fetch(url, scratch / archive.name), md5)
-        unpack(archive, scratch)
-        return scratch / target.name
+        shutil.rmtree(scratch / "unpacked", ignore_errors=True)  # a killed attempt's
+        unpack(archive, scratch / "unpacked")
+        return scratch / "unpacked" / target.name
 
     install(target, [expected], f"download {url} yourself and unpack it in {target.parent}", make)
 
 
-def download_file(target: Path, url: str) -> None:
-    install(target, [], f"download {url} yourself into {target.parent}", lambda into: fetch(url, into / target.name))
+def download_file(target: Path, url: str, sha256: str = "") -> None:
+    """Make the file `target`, whose SHA-256 must begin with `sha256`."""
+
+    def make(scratch: Path) -> Path:
+        file = verify(fetch(url, scratch / target.name), sha256, "sha256")
+        return shutil.copyfile(file, scratch / f"{target.name}.copy")  # gdown's own file is readable by its owner alone
+
+    install(target, [], f"download {url} yourself into {target.parent}", make)
 
 
-def fetch(url: str, path: Path) -> Path:
+def fetch(url: str, path: Path, user_agent: str | None = "langguide") -> Path:
+    """Carries on from a partial file beside `path`. Google Drive needs gdown's own user agent, which None gives."""
+    import gdown
+
     note(f"downloading {url}")
-    with urlopen(Request(url, headers={"User-Agent": "langguide"}), timeout=60) as response, path.open("wb") as file:
-        size = int(response.headers.get("Content-Length", 0))
-        with tqdm.wrapattr(file, "write", total=size or None, desc=path.name, disable=None) as counted:
-            shutil.copyfileobj(response, counted)
-        if file.tell() < size:
-            raise OSError(f"the connection closed after {file.tell():,} of {size:,} bytes")
+    quiet = not sys.stderr.isatty()
+    try:
+        gdown.download(url, str(path), quiet, user_agent=user_agent, resume=True, retries=RETRIES, timeout=TIMEOUT)
+    except gdown.exceptions.DownloadError as error:
+        raise OSError(str(error)) from None
     return path
 
 
-def verify(path: Path, md5: str) -> Path:
+def checksum(path: Path, algorithm: str) -> str:
     with path.open("rb") as file:
-        found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-        file.seek(0)
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+
+
+def verify(path: Path, expected: str, algorithm: str = "md5") -> Path:
+    """A download whose checksum does not begin with `expected` is removed, or the next attempt would keep it."""
+    found = checksum(path, algorithm)
+    if found.startswith(expected):
+        return path
+    with path.open("rb") as file:
         is_page = file.read(100).lstrip().startswith(b"<")
-    if found != md5:
-        raise OSError(
-            f"a quota or error page came in place of {path.name}"
-            if is_page
-            else f"{path.name} has the MD5 checksum {found}, not {md5}"
-        )
-    return path
+    path.unlink()
+    raise OSError(
+        f"a quota or error page came in place of {path.name}"
+        if is_page
+        else f"{path.name} has the {algorithm.upper()} checksum {found}, not {expected}"
+    )
 
 
 def unpack(archive: Path, folder: Path) -> None:

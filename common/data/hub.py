@@ -42,8 +42,10 @@ def unpacked() -> Path:
     return cache_dir() / "parquet"
 
 
-def read_parquet(folder: Path, split: str, columns: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
-    """A split's records, and the class names if it has a `label` column.
+def read_parquet(
+    folder: Path, split: str, columns: Sequence[str], need_names: bool = True
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """A split's records, and the class names if it has a `label` column and stores them.
 
     A record has `columns`, with numbered labels turned into their names, the `path` of its unpacked image and the
     `name` of the original file. Records come in the order of those names, where the copy kept them.
@@ -58,6 +60,8 @@ def read_parquet(folder: Path, split: str, columns: Sequence[str]) -> tuple[list
     key = digest([(s.resolve(), s.stat().st_size, s.stat().st_mtime_ns) for s in shards], columns)
     index = cached(f"parquet/{key}/index.json", lambda path: path.write_text(json.dumps(_unpack(shards, columns, key))))
     records, classes = json.loads(index.read_text())
+    if need_names and "label" in columns and not classes:
+        raise UserError(f"{shards[0]} does not name its classes: download the hub's own file")
     return records, classes
 
 
@@ -74,8 +78,6 @@ def _unpack(shards: list[Path], columns: Sequence[str], key: str) -> tuple[list[
                 raise UserError(f"{shard} lacks the columns {', '.join(sorted(absent))}: is it this dataset's file?")
             about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
             names = {c: about.get("info", {}).get("features", {}).get(c, {}).get("names", []) for c in columns}
-            if "label" in columns and not names["label"]:
-                raise UserError(f"{shard} does not name its classes: download the hub's own file")
             for batch in file.iter_batches(64, columns=["image", *columns]):
                 for row in batch.to_pylist():
                     path = f"{key}/{len(records)}"

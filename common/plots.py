@@ -18,6 +18,7 @@ def figure(path: Path, width: float, height: float, title: str = "") -> Iterator
     from matplotlib.figure import Figure
 
     style = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+    style["pdf.fonttype"] = 42  # TrueType: publishers refuse the default, Type 3
     with matplotlib.rc_context(style):  # type: ignore[arg-type]
         drawing = Figure((width, height), layout="constrained")
         if title:

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,9 @@ import pytest
 from PIL import Image
 
 from common import plots, report
+from common.data import NAMES
 from common.errors import UserError
+from common.report.chance import CLASSES
 from common.report.paper import TABLES
 
 PAPER_RUN = {"dataset": "cifar10", "method": "exlg", "preset": "paper", "full_dataset": True, "changed": []}
@@ -27,10 +30,11 @@ AWKWARD = "=1+1 a_b & 50% {x} \\y $z$ ~^# [a|b] *c* <i>"
 def write(tmp_path):
     numbers = itertools.count()
 
-    def write(accuracy, seed=0, experiment="iid", metrics=None, **changes):
+    def write(accuracy, seed=0, experiment="iid", metrics=None, env=None, **changes):
         path = tmp_path / experiment / f"run{next(numbers)}" / "result.json"
         path.parent.mkdir(parents=True)
-        record = {"format": 1, "experiment": experiment, "config": PAPER_RUN | {"seed": seed} | changes, "env": {}}
+        record = {"format": 1, "experiment": experiment, "config": PAPER_RUN | {"seed": seed} | changes}
+        record["env"] = env or {}
         path.write_text(json.dumps(record | {"metrics": {"accuracy": accuracy, **(metrics or {})}}))
         return path
 
@@ -80,7 +84,6 @@ def test_a_cell_has_the_mean_sd_n_and_difference(write, filled, printed):
         {"fraction": 0.3},
         {"method": "imlg", "imlg": "no-block"},
         {"method": "baseline", "optimizer": "adamw", "changed": ["optimizer"]},
-        {"method": "a later one"},
         {"backbone": "resnet50", "changed": ["backbone"]},
         {"lm": "microsoft/codebert-base"},
     ],
@@ -154,7 +157,9 @@ def test_the_published_averages_add_up():
     for table in (table for table in TABLES.values() if "Avg." in table["columns"]):
         for panel in table["panels"]:
             rows = [numbers for _, numbers in panel["rows"].values()]
-            lines += rows + list(zip(*rows)) * ("Avg." in panel["rows"])
+            lines += rows
+            if "Avg." in panel["rows"]:
+                lines += zip(*rows)
     assert len(lines) == 9 * 14 + 10 + 6 + 7
     for *numbers, average in lines:
         assert np.mean([number for number in numbers if number != "-"]) == pytest.approx(average, abs=0.011)
@@ -177,6 +182,7 @@ def test_the_summary_has_a_row_for_each_recipe(write, printed):
         (lambda text: text.replace('"format": 1', '"format": 2'), "newer"),
         (lambda text: text.replace("50.0", "NaN"), "metric accuracy"),
         (lambda text: text.replace("accuracy", "score"), "metric accuracy"),
+        (lambda text: text.replace("50.0", "[50.0]"), "metric accuracy"),
         (lambda text: text.replace('"seed": 1', '"seed": [1]'), "setting seed"),
     ],
 )
@@ -209,6 +215,7 @@ def test_text_stays_text_in_csv_and_markdown(write, filled, printed):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(write, printed, tmp_path):
     write(90.0, method=AWKWARD), write(90.0, method="[first"), write(90.0, lm=AWKWARD), write(91.0, 1, lm=AWKWARD)
+    write(10.0, method="baseline")
     body = printed("--format", "latex") + printed(*TABLES, "--format", "latex")
     document = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + body + r"\end{document}"
     (tmp_path / "all.tex").write_text(document, encoding="utf-8")
@@ -243,6 +250,105 @@ def test_a_figure_stacks_the_runs_pictures_and_a_missing_one_does_not_stop_it(wr
     pixels = np.array(Image.open(tmp_path / "figures/figure3.png").convert("RGB"))
     red, blue = ((pixels == colour).all(2).nonzero()[0] for colour in ([255, 0, 0], [0, 0, 255]))
     assert red.max() < blue.min()
+
+
+def test_a_figure_is_also_a_pdf_and_marks_a_run_at_chance(write, printed, tmp_path, monkeypatch):
+    calls, curves = [], plots.curves
+    monkeypatch.setattr(plots, "curves", lambda *given: (calls.append(given), curves(*given)))
+    write(90.0, 0, "pgd", {"robust": {"2": 30.0}}, method="bridge")
+    write(10.0, 0, "pgd", {"robust": {"2": 10.0}}, method=AWKWARD)
+    assert printed("figure5") == f"{tmp_path}/figures/figure5.png\n"
+    pdf = (tmp_path / "figures/figure5.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+    _, lines, _, title = calls[-1]
+    assert list(lines) == [f"{AWKWARD}, n=1 [1]", "bridge, n=1"] and "[1] run1 is at chance level" in title
+
+
+def bold(latex):
+    """The first number of each bold cell."""
+    return re.findall(r"\\textbf{([\d.]+)", latex)
+
+
+def test_the_summary_marks_the_best_with_ties_and_the_least_forgetting(write, printed):
+    for method, accuracy, forgetting in ("a", 60.001, 30.0), ("b", 60.004, 20.0), ("c", 50.0, 25.0):
+        write(accuracy, 0, "cl", {"forgetting": forgetting}, method=method, strategy="er", buffer=200)
+    assert bold(printed("--format", "latex")) == ["60.00", "60.00", "20.00"]
+    assert "**20.00**" in printed("--format", "markdown") and "*" not in printed()
+
+
+@pytest.mark.parametrize(
+    "change", [{"buffer": 500}, {"fraction": 0.5}, {"pretrained": True}, {"val_fraction": 0.1}, {"dataset_hash": "b"}]
+)
+def test_a_row_on_another_problem_does_not_compete(write, printed, change):
+    write(60.0, method="a"), write(70.0, method="b"), write(80.0, method="c", **change)
+    assert bold(printed("--format", "latex")) == ["70.00"]
+
+
+def test_a_paper_table_marks_the_best_published_and_measured_for_each_buffer(write, printed):
+    def replay(accuracy, method, buffer=200, strategy="er", **changes):
+        write(accuracy, 0, "cl", method=method, strategy=strategy, buffer=buffer, tasks=list("abcde"), **changes)
+
+    replay(91.0, "baseline", 0, "joint"), replay(45.0, "baseline"), replay(44.0, "exlg"), replay(46.0, "mine")
+    replay(61.0, "baseline", 500), replay(60.0, "exlg", 500), replay(99.0, "imlg", 500, lr=1, changed=["lr"])
+    latex = printed("table3", "--format", "latex")
+    assert bold(latex) == ["54.84", "20.39", "27.71", "61.00", "67.03", "21.68", "31.67", "46.00"]
+    assert "mine, strategy er, buffer 200" in latex and "mine, strategy er, buffer 500" not in latex
+
+
+def test_table3_says_which_numbers_the_paper_quotes(printed):
+    text = printed("table3")
+    assert re.findall(r"\[1\] ([\d.]+)", text) == ["19.62", "7.92", "92.20", "59.99"]
+    assert "[1] quoted by the paper from the DER paper" in text
+
+
+@pytest.mark.parametrize("method, row", [("mine", "mine"), ("Baseline", "Baseline (ours)"), ("Avg.", "Avg. (ours)")])
+def test_any_other_method_gets_a_row(write, filled, printed, method, row):
+    write(96.0, method=method), write(97.0, method="bridge", pretrained=True), write(93.0, method="imlg")
+    found = {(cell["row"], cell["mean"], cell["published"], cell["remark"]) for cell in filled("table12")}
+    assert found == {(row, "96.0", "", ""), ("bridge", "97.0", "", "pretrained")}
+    assert "lost" not in printed("table12") and "bridge" not in printed("table3")
+
+
+def test_another_method_gets_a_panel_where_methods_are_panels(write, filled, printed):
+    targets = dict.fromkeys(["infograph", "painting", "quickdraw", "real", "sketch"], 40.0)
+    for method, gain in ("baseline", 0), ("mine", 7):
+        metrics = {"targets": targets | {"real": 50.0 + gain}}
+        write(42.0, 0, "da", metrics, dataset="domainnet", source="clipart", method=method)
+    means = {cell["panel"]: cell["mean"] for cell in filled("supp_table10") if cell["column"] == "Avg."}
+    assert means == {"ResNet-50, baseline": "42.0", "ResNet-50, mine": "43.4"}
+    marked = bold(printed("supp_table10", "--format", "latex"))
+    assert {"57.00", "55.02"} <= set(marked) and not {"50.00", "54.57"} & set(marked)
+
+
+def test_a_run_at_chance_is_named_and_its_mean_is_never_the_best(write, filled, printed):
+    write(90.0, 0, test_images=10_000), write(10.5, 1, test_images=10_000)
+    write(10.7, method="baseline", test_images=10_000)  # two standard errors above 10 is 10.6
+    for names in [], ["table1"]:
+        text = printed(*names)
+        assert "† 50.25" in text and "† run1 is at chance level: it scores 10.50, and guessing 10.00" in text
+        assert [row["at_chance"] for row in filled(*names)] == ["0", "1"] and text.count("†") == 2
+        assert not {"50.25", "10.70"} & set(bold(printed(*names, "--format", "latex")))
+
+
+@pytest.mark.parametrize(
+    "dataset, env, model, flagged",
+    [
+        ("celeba", {}, None, "1"),
+        ("celeba", {}, "{damaged", "1"),
+        ("photos", {}, None, "0"),
+        ("cifar10", {}, '{"classes": ["a", "b"]}', "1"),
+        ("celeba", {"classes": 3}, '{"classes": ["a", "b"]}', "0"),
+    ],
+)
+def test_the_class_count_is_the_records_or_the_models_or_the_datasets(write, filled, dataset, env, model, flagged):
+    record = write(50.0, dataset=dataset, env=env)
+    if model:
+        record.with_name("model.json").write_text(model)
+    assert [row["at_chance"] for row in filled()] == [flagged]
+
+
+def test_every_named_dataset_has_a_class_count():
+    assert set(CLASSES) == set(NAMES)
 
 
 def test_the_report_imports_no_torch(write, tmp_path):

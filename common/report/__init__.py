@@ -2,7 +2,7 @@
 
 langguide report                          a summary of every run in runs/
 langguide report table2 --format latex    a table of the papers, beside the published numbers
-langguide report figure5                  writes runs/figures/figure5.png
+langguide report figure5                  writes runs/figures/figure5.png and .pdf
 """
 
 import argparse
@@ -48,7 +48,8 @@ def main(argv: list[str] | None = None) -> None:
         print_table(tables.CSV_HEADER, [row for name in chosen for row in tables.csv_rows(groups, name)], "csv")
     else:
         for place, name in enumerate(chosen):
-            print(end="\n" * bool(place))
+            if place:
+                print()
             tables.print_paper_table(groups, name, args.format)
     missing = []
     for name in figures:

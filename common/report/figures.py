@@ -84,16 +84,19 @@ FIGURES: dict[str, tuple[str, Settings, Callable[[Path, Series, str], None]]] = 
 
 
 def draw_figure(groups: list[Group], name: str, folder: Path) -> Path | None:
-    """Where it was written, or None if it has no runs."""
+    """The PNG, which has a PDF beside it, or None if the figure has no runs."""
     title, wanted, draw = FIGURES[name]
     series, marks = {}, dict[str, int]()
     for method in sorted({group.settings["method"] for group in groups}):
         for group, remark, comparable in matches(groups, wanted | {"method": method}):
             remark = remark if comparable else f"not comparable with the paper: {remark}"
-            mark = f" [{marks.setdefault(remark, len(marks) + 1)}]" if remark else ""
+            remarks = [text for text in (remark, *group.at_chance.values()) if text]
+            mark = "".join(f" [{marks.setdefault(text, len(marks) + 1)}]" for text in remarks)
             series[f"{method}, n={len(group.metrics)}{mark}"] = group
     if not series:
         return None
     path = folder / "figures" / f"{name}.png"
-    draw(path, series, "\n".join([title, *(f"[{number}] {remark}" for remark, number in marks.items())]))
+    title = "\n".join([title, *(f"[{number}] {remark}" for remark, number in marks.items())])
+    for suffix in ".pdf", ".png":
+        draw(path.with_suffix(suffix), series, title)
     return path

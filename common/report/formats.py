@@ -9,7 +9,16 @@ from typing import Any
 FORMATS = ("text", "markdown", "latex", "csv")
 LATEX = {char: "\\" + char for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
 LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "†": r"\dag{}"}
+BOLD = {"latex": r"\textbf{%s}", "markdown": "**%s**"}
+
+
+class Best(str):
+    """A cell that is set in bold, where the format has it."""
+
+
+def shown_as(text: str, best: bool) -> str:
+    return Best(text) if best else text
 
 
 def csv_cell(value: Any) -> Any:
@@ -30,12 +39,21 @@ def print_line(text: str, form: str = "text") -> None:
         print(escaped(text, form), end="\n" if form == "text" else "\n\n")
 
 
+def typeset(cell: Any, form: str) -> str:
+    text = escaped(cell, form)
+    return BOLD[form] % text if isinstance(cell, Best) and form in BOLD else text
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str = "text", left: int = 1) -> None:
     """Print in one of FORMATS. The first `left` columns are flush left, and the rest flush right."""
     if form == "csv":
         csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in [header, *rows])
-        return
-    cells = [[escaped(cell, form) for cell in row] for row in [header, *rows]]
+    else:
+        print(*table_lines(header, rows, form, left), "", sep="\n")
+
+
+def table_lines(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str, left: int) -> list[str]:
+    cells = [[typeset(cell, form) for cell in row] for row in [header, *rows]]
     widths = [max(3, *map(len, column)) for column in zip(*cells)]
     head, *body = (
         [
@@ -54,4 +72,4 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str 
         lines = [f"| {' | '.join(row)} |" for row in [head, rule, *body]]
     else:
         lines = ["  ".join(row).rstrip() for row in [head, ["-" * width for width in widths], *body]]
-    print(*lines, "", sep="\n")
+    return lines

@@ -11,11 +11,13 @@ from ..errors import UserError, note
 from ..files import digest
 from ..lms import LMS
 from ..records import Record, read_record
+from .chance import chance_warning
 
 Settings = dict[str, Any]
 Scores = dict[int, float]  # by seed
 
 BY_SEED = ("seed", "data_hash", "model", "model_hash", "teacher_hash", "transfer_from", "transfer_hash")
+CHANCE_MARK = "†"  # on a mean that holds a run at chance level
 SHORT_NAMES = {hub_id: name for name, hub_id in LMS.items()}
 
 
@@ -24,6 +26,8 @@ class Group(NamedTuple):
     changed: list[str]  # the settings that flags moved from the preset
     metrics: dict[int, dict[str, float]]  # by seed, then by a path such as "groups/blond men"
     folders: dict[int, Path]
+    envs: dict[int, dict[str, Any]]
+    at_chance: dict[int, str]  # a warning for each seed that did no better than guessing
 
     def scores(self, metric: str) -> Scores:
         return {seed: values[metric] for seed, values in self.metrics.items() if metric in values}
@@ -47,6 +51,8 @@ def group_of(record: Record, path: Path) -> Group:
             if not isinstance(config.get(key), kind):
                 raise ValueError(f"its setting {key} is {config.get(key)!r}")
         metrics = dict(flattened({"accuracy": None} | record["metrics"]))
+        if "accuracy" not in metrics:
+            raise ValueError("its metric accuracy is not one number")
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error})") from None
     settings = {key: value for key, value in config.items() if key not in (*BY_SEED, "changed")}
@@ -54,7 +60,10 @@ def group_of(record: Record, path: Path) -> Group:
     settings |= {"experiment": record["experiment"], "tasks": len(config["tasks"])}
     if "label_ratio" in config and not (config["label_ratio"] or config.get("labels_per_class")):
         settings["data_hash"] = config.get("data_hash")  # a file chose the labelled images, and not the seed
-    return Group(settings, list(map(str, config["changed"])), {config["seed"]: metrics}, {config["seed"]: path.parent})
+    seed, changed = config["seed"], list(map(str, config["changed"]))
+    warning = chance_warning(record, path.parent)
+    at_chance = {seed: warning} if warning else {}
+    return Group(settings, changed, {seed: metrics}, {seed: path.parent}, {seed: record["env"]}, at_chance)
 
 
 def read_groups(folder: Path) -> list[Group]:
@@ -73,8 +82,11 @@ def read_groups(folder: Path) -> list[Group]:
             note(f"skipped: {older} has the settings and seed of the newer {newer}")
             if newer == group.folders[seed]:
                 continue
+            group.at_chance.pop(seed, None)
         group.metrics.update(run.metrics)
         group.folders.update(run.folders)
+        group.envs.update(run.envs)
+        group.at_chance.update(run.at_chance)
     return list(groups.values())
 
 
@@ -92,7 +104,8 @@ def told_apart(groups: list[Group], labels: list[list[str]]) -> list[str]:
         extra = []
         for key in sorted(keys, key=lambda key: key.endswith(("_hash", "_images"))):  # those follow from the others
             alike = [peer for peer in peers if peer.get(key) == group.settings.get(key)]
-            extra += [key] * (len(alike) < len(peers))
+            if len(alike) < len(peers):
+                extra.append(key)
             peers = alike
         texts.append(", ".join(label + described(group.settings, extra)))
     return texts

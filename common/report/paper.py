@@ -1,7 +1,8 @@
 """Which runs belong in a cell of the papers, and whether they can be compared with its number.
 
 In published.json, a cell's runs have the settings of its table, panel, row and column together. `metric` defaults to
-accuracy, a list of sources stands for their mean, null for a number that is lost, and "-" for no cell.
+accuracy, a list of sources stands for their mean, null for a number that is lost, and "-" for no cell. A panel's
+`deviations` are the published ones, null where there is none or it is unreadable.
 """
 
 import json

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from statistics import mean
 from typing import Any
 
-from .formats import print_line, print_table
-from .groups import Group, described, mean_and_sd, spread, told_apart
+from .best import PROBLEM, contest, winners
+from .formats import print_line, print_table, shown_as
+from .groups import CHANCE_MARK, Group, described, mean_and_sd, spread, told_apart
 from .paper import PLAIN, departures, unusual
 
-PROBLEM = ("strategy", "buffer", "source", "label_ratio", "labels_per_class")
 HEADLINES = re.compile(r"accuracy|worst_group|forgetting|(robust|stylized)/.*|ood/.*/accuracy")
-CSV_HEADER = ["experiment", "dataset", "preset", "method", "settings", "metric", "mean", "sd", "n"]
+CSV_HEADER = ["experiment", "dataset", "preset", "method", "settings", "metric", "mean", "sd", "n", "at_chance"]
 
 
 def sections(groups: list[Group]) -> dict[tuple[str, ...], list[tuple[str, str, Group]]]:
@@ -42,7 +43,22 @@ def csv_rows(groups: list[Group]) -> Iterator[list[Any]]:
         for method, special, group in rows:
             for name in metric_names(group):
                 value, sd = mean_and_sd(scores := group.scores(name))
-                yield [*key, method, special, name, round(value, 4), sd and round(sd, 4), len(scores)]
+                ours = round(value, 4), sd and round(sd, 4), len(scores), len(group.at_chance.keys() & scores)
+                yield [*key, method, special, name, *ours]
+
+
+def column_of(groups: list[Group], metric: str) -> list[str]:
+    scores = {place: found for place, group in enumerate(groups) if (found := group.scores(metric))}
+    best = winners({place: (contest(groups[place].settings), mean(scores[place].values())) for place in scores}, metric)
+    cells = []
+    for place, group in enumerate(groups):
+        if place not in scores:
+            cells.append("")
+        elif group.at_chance.keys() & scores[place]:
+            cells.append(f"{CHANCE_MARK} {spread(scores[place])}")
+        else:
+            cells.append(shown_as(spread(scores[place]), place in best))
+    return cells
 
 
 def print_summary(groups: list[Group], form: str) -> None:
@@ -50,13 +66,18 @@ def print_summary(groups: list[Group], form: str) -> None:
         metrics = dict.fromkeys(name for *_, group in rows for name in metric_names(group) if HEADLINES.fullmatch(name))
         labels = ["method", "settings"] if any(special for _, special, _ in rows) else ["method"]
         titles = [re.sub("[/_]", " ", name.removeprefix("ood/").removesuffix("/accuracy")) for name in metrics]
-        body = []
-        for *label, group in rows:
-            cells = [spread(scores) if (scores := group.scores(name)) else "" for name in metrics]
-            body.append([*label[: len(labels)], *cells, len(group.metrics)])
-        subset = preset == "paper" and not all(group.settings.get("full_dataset") for *_, group in rows)
-        caveat = " (not comparable with the papers)" * (preset != "paper" or subset)
-        print_line(f"{experiment} on {dataset}, preset {preset}{caveat}", form)
+        members = [group for *_, group in rows]
+        lines = zip(*(column_of(members, name) for name in metrics))
+        body = [[*label[: len(labels)], *cells, len(group.metrics)] for (*label, group), cells in zip(rows, lines)]
+        title = f"{experiment} on {dataset}, preset {preset}"
+        if preset != "paper" or not all(group.settings.get("full_dataset") for group in members):
+            title += " (not comparable with the papers)"
+        print_line(title, form)
         print_table([*labels, *titles, "n"], body, form, left=len(labels))
+        warnings = [text for group in members for text in group.at_chance.values()]
+        for text in warnings:
+            print_line(f"{CHANCE_MARK} {text}", form)
+        if warnings and form == "text":
+            print()
     if any(len(group.metrics) > 1 for group in groups):
         print_line("In %: the mean ± the sample standard deviation of n seeds.", form)

@@ -8,7 +8,9 @@ set -euo pipefail
 
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 python=${PYTHON:-python}
-langguide=(env "PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}" "$python" -P -m common)
+module=(env "PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}" "$python" -P -m)
+langguide=("${module[@]}" common)
+read -rd '' -a seeds <<<"${SEEDS:-0 1 2}" || true # it reads to the end, which `read` counts as failure
 # shellcheck disable=SC2034  # all.sh reads data
 commands='' flags=() list='' data=data out=runs previous=''
 
@@ -41,7 +43,7 @@ add() {
 # run EXPERIMENT FLAGS...: add it for each seed.
 run() {
   local seed
-  for seed in ${SEEDS:-0 1 2}; do
+  for seed in "${seeds[@]}"; do
     add "$python" "$root/exp_$1.py" "${@:2}" --seed "$seed"
   done
 }

@@ -105,7 +105,8 @@ def test_the_list_starts_with_the_cheapest_cell_and_skips_what_is_recorded(tmp_p
     lines = listed("reproduce", "--data", "my data", SEEDS="0 1", RECORDS=str(tmp_path), PYTHON=sys.executable)
     runs = [exp_iid.parse(shlex.split(line)[3:]) for line in lines[:8]]
     arms = [("baseline", None), ("exlg", None), ("imlg", None), ("exlg", "shuffled")]
-    expected = [(0.02, seed, *arm) for seed in (0, 1) for arm in arms][1:] + [(0.05, 0, "baseline", None)]
+    expected = [(0.02, seed, *arm) for seed in (0, 1) for arm in arms][1:]
+    expected.append((0.05, 0, "baseline", None))
     assert [(args.fraction, args.seed, args.method, args.text_control) for args in runs] == expected
     assert runs[0].data == Path("my data") and not (tmp_path / "reproduction.md").exists()
 

@@ -3,7 +3,6 @@
 import argparse
 
 from common.errors import run_command
-from common.flags import count
 from common.report.groups import Group, Settings, read_groups
 from common.report.tables import results_for
 
@@ -42,7 +41,7 @@ def missing(groups: list[Group], seeds: list[int]) -> list[tuple[str, ...]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="reproduce.sh", description=__doc__)
-    parser.add_argument("seeds", type=count, nargs="+", metavar="SEEDS")
+    parser.add_argument("seeds", type=int, nargs="+", metavar="SEEDS")
     for words in missing(read_groups(records_folder()), parser.parse_args().seeds):
         print(*words, sep="\t")
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from standins import write_cifar10
-from test_scripts import listed, script
+from test_scripts import listed, program, script
 
 import exp_iid
 from common.errors import UserError
@@ -141,14 +141,17 @@ def test_a_rehearsal_goes_past_a_missing_dataset_and_keeps_nothing(tmp_path):
     (tmp_path / "data/cifar-100-python/train").write_bytes(b"cut short")
     write_cifar10(tmp_path / "data")
     runs = r"iid\t--dataset\tcifar100\niid\t--dataset\tcifar100\t--seed\t1\niid\t--dataset\tcifar10\n"
-    python = tmp_path / "python"
-    python.write_text(
-        f'#!/usr/bin/env bash\nif [[ $3 == reproduction.plan ]]; then printf "{runs}"; exit; fi\n'
-        f'exec {shlex.quote(sys.executable)} "$@"\n'
+    real = shlex.quote(sys.executable)
+    python = program(
+        tmp_path / "python",
+        f"""case $3 in
+          reproduction.plan) printf "{runs}" ;;
+          common) sed "s|^[^ ]*|{real}|" | {real} "$@" ;;  # the sweep forks its own Python, which is quicker
+          *) {real} "$@" ;;
+        esac""",
     )
-    python.chmod(0o755)
     flags = ["--preset", "small", "--epochs", "1", "--image-size", "8", "--limit", "40", "--device", "cpu"]
-    done = script("reproduce", *flags, cwd=tmp_path, PYTHON=str(python), RECORDS="records", JOBS="1")
+    done = script("reproduce", *flags, cwd=tmp_path, PYTHON=python, RECORDS="records", JOBS="1")
     assert done.returncode == 1 and "2 of 3 commands failed" in done.stderr, done.stderr
     assert done.stderr.count("could not be loaded for an earlier run") == 1 and "not kept" in done.stderr
     (record,) = tmp_path.glob("**/result.json")

@@ -19,7 +19,8 @@ from common.data.augment import augment
 from common.data.splits import at_most, held_out
 from common.errors import UserError, run_command
 from common.evaluate import outputs_of, percent, restricted
-from common.methods import REGISTRY, ExLG, Outputs
+from common.methods import REGISTRY, Outputs
+from common.methods.exlg import ExLG
 from common.plots import bars, heat_maps
 from common.recipes import Recipe, flag_parser, resolve
 from common.records import Metrics

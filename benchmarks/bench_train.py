@@ -29,14 +29,15 @@ from torchvision import transforms
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from common import iid, reference
 from common.batches import Feed
+from common.distributed import choose_device
+from common.flags import make_parser
+
+from common import iid, reference
 from common.data import Dataset
 from common.data.images import from_pixels
-from common.distributed import choose_device
 from common.errors import UserError, note, run_command
 from common.files import write_json
-from common.flags import make_parser
 from common.lms import resolve_lm
 from common.methods import METHODS, Learner, sentences
 from common.recipes import resolve

@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from .model import load_model
     from .text import concept_gaussians, embed_descriptions
 else:
+    _HOMES = ".losses", ".text", ".model", ".methods.bridge", ".methods.imlg"
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        homes = (import_module(home, __name__) for home in (".losses", ".text", ".model", ".methods"))
+        homes = (import_module(home, __name__) for home in _HOMES)
         return next(getattr(home, name) for home in homes if hasattr(home, name))
 
 

@@ -6,7 +6,11 @@ from typing import Any
 
 from . import iid, train
 from .devices import choose_precision
-from .methods import REGISTRY, BorLan, Bridged, ExLG, ImLG, Outputs
+from .methods import REGISTRY, Outputs
+from .methods.borlan import BorLan
+from .methods.bridge import Bridged
+from .methods.exlg import ExLG
+from .methods.imlg import ImLG
 from .recipes import add_flags, flag_parser
 from .settings import Settings
 

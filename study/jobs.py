@@ -73,7 +73,7 @@ JOBS = {
     ),
     **{
         f"cifar100-{labels}": Job(
-            f"CIFAR-100, {labels} label{'s' * (labels > 1)} a class",
+            f"CIFAR-100, {labels} {'label' if labels == 1 else 'labels'} a class",
             "da",
             f"--dataset cifar100 {STEPS} --labels-per-class {labels} --lambda-u 0",
             "--val-fraction 0.05",

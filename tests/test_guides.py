@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import re
 import shutil
@@ -13,10 +14,12 @@ import pytest
 import standins
 import torch
 
-from common import compare, load_model, predict
+from common import load_model
+from common.commands import EXPERIMENTS, compare, predict
 from common.data import read_image
 from common.errors import UserError
-from common.stats import Difference
+from common.report.stats import Difference
+from common.runs.environment import source_hash
 
 ROOT = Path(__file__).parents[1]
 
@@ -83,21 +86,24 @@ def test_own_loop(installed, tmp_path, page):
 def test_the_installed_command_runs_the_fused_op_and_fails_without_a_traceback(installed, tmp_path):
     command = "langguide shortcut --method exlg --loss-backend fused --epochs 1 --limit 64"
     out = shell(f"cat $({command} | tail -n 1)/result.json; ! langguide iid --dataset nowhere", tmp_path, **installed)
-    assert '"loss_backend": "fused"' in out.stdout
+    assert '"loss_backend": "fused"' in out.stdout and f'"source_hash": "{source_hash()}"' in out.stdout
+    assert Path(installed["PYTHONPATH"], "langguide/py.typed").exists()
     assert out.stderr.splitlines()[-1].startswith("error: --dataset 'nowhere'") and "Traceback" not in out.stderr
 
 
-def test_new_method(tmp_path, experiment):
-    methods = copy_source(tmp_path) / "common/methods.py"
-    source = methods.read_text()
-    for diff in blocks("docs/new-method.md", "diff"):
-        anchor, *added = (line[1:] for line in diff.splitlines(keepends=True))
-        assert source.count(anchor) == 1
-        source = source.replace(anchor, anchor + "".join(added))
-    methods.write_text(source)
-    folder = shell(blocks("docs/new-method.md", "bash")[0].strip() + " --limit 128", tmp_path).stdout.splitlines()[-1]
-    plain = experiment("iid --method exlg --epochs 1 --limit 128", out="plain")
-    assert not torch.equal(load_model(tmp_path / folder).head.weight, load_model(plain.folder).head.weight)
+def test_a_new_method_is_one_file_and_one_line_and_runs_in_every_script(tmp_path, experiment):
+    page, methods = "docs/new-method.md", copy_source(tmp_path) / "common/methods"
+    anchor, added = (line[1:] for line in blocks(page, "diff")[0].splitlines(keepends=True))
+    (methods / "__init__.py").write_text((methods / "__init__.py").read_text().replace(anchor, anchor + added))
+    (methods / "shrink.py").write_text(blocks(page, "python")[0])
+    flags = " ".join(blocks(page, "bash")[0].split()[2:]) + " --limit 40 --image-size 8 --precision float32"
+    each = f"for name in {list(EXPERIMENTS)}: __import__('exp_' + name).main({flags.split()})"
+    shell(f'python -c "{each}"', tmp_path)
+    configs = {path.parts[-3]: json.loads(path.read_text())["config"] for path in tmp_path.glob("runs/*/*/result.json")}
+    assert {name: config["lambda_shrink"] for name, config in configs.items()} == dict.fromkeys(EXPERIMENTS, 0.5)
+    plain = experiment("iid --method exlg --epochs 1 --limit 40 --image-size 8", out="plain")
+    (folder,) = tmp_path.glob("runs/iid/*")
+    assert not torch.equal(load_model(folder).head.weight, load_model(plain.folder).head.weight)
 
 
 def test_predictions_are_the_models_and_odd_names_stay_text(experiment, tmp_path, capsys):
@@ -106,7 +112,7 @@ def test_predictions_are_the_models_and_odd_names_stay_text(experiment, tmp_path
     (tmp_path / "odd/broken.jpg").write_text("not an image")
     capsys.readouterr()
     with pytest.raises(UserError, match="1 of 17 images"):
-        predict.main([str(run.folder), str(tmp_path / "odd"), "--format", "csv", "--device", "cpu"])
+        predict.main([str(run.folder), str(tmp_path / "odd"), "--format", "csv"])
     rows, model = list(csv.DictReader(io.StringIO(capsys.readouterr().out))), load_model(run.folder)
     assert len(rows) == 16 and {rows[0]["class_1"], rows[0]["class_2"]} == {"'=1+1", "a_b & 50% $x^$"}
     for row in rows:

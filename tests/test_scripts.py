@@ -17,11 +17,13 @@ from types import SimpleNamespace
 import pytest
 from standins import write_celeba, write_cifar10, write_standins
 
-from common import data, iid, report
+from common import data, iid
+from common.commands import report
 from common.files import digest, write_json
 from common.report.figures import FIGURES
 from common.report.groups import read_groups
 from common.report.paper import TABLES, matches
+from common.train import learner
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = ROOT / "scripts"
@@ -88,7 +90,7 @@ def test_each_scripts_runs_are_those_that_its_table_asks_for(tmp_path, monkeypat
         _, path, *flags = shlex.split(line)
         module = importlib.import_module(Path(path).stem)
         for name, stub in {"load": load, "run_once": run_once, "evaluated": evaluated, "weights_hash": str}.items():
-            for owner in module, iid:
+            for owner in module, iid, learner:
                 monkeypatch.setattr(owner, name, stub, raising=False)
         if "texture" in path:
             flags += ["--stylizer", "fourier"]
@@ -151,7 +153,7 @@ def test_a_slurm_task_passes_a_signal_on_and_waits_for_the_checkpoint(tmp_path, 
 RANK = """
 import os, signal, socket
 from pathlib import Path
-import common.batches, exp_iid
+import common.train.batches, exp_iid
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 def after_step(*_):
@@ -166,7 +168,7 @@ def after_step(*_):
             pass
         signal.set_wakeup_fd(-1)
 
-steps, common.batches.HOST_BYTES = [], 0
+steps, common.train.batches.HOST_BYTES = [], 0
 register_optimizer_step_post_hook(after_step)
 exp_iid.main()
 os.write(1, b"took %d steps\\n" % len(steps))

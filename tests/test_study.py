@@ -3,7 +3,7 @@ import json
 import pytest
 from scipy.stats import ttest_rel
 
-from common.stats import paired
+from common.report.stats import paired
 from study import page, run
 from study.jobs import JOBS, SEEDS, Arm, Job, rates
 

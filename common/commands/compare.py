@@ -13,7 +13,8 @@ from statistics import mean
 
 from .. import iid
 from ..errors import UserError, note
-from ..methods import REGISTRY, ImLG, method_settings
+from ..methods import REGISTRY, method_settings
+from ..methods.imlg import ImLG
 from ..recipes import flag_parser, replaced
 from ..report.formats import FORMATS, print_line, print_table
 from ..report.stats import Difference, paired, spread

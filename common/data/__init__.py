@@ -12,21 +12,8 @@ from .decode import find_images, read_image
 from .images import Images, concat, stratified
 from .table import name_key, read_table, read_text
 
-__all__ = [
-    "NAMES",
-    "Dataset",
-    "Domain",
-    "Images",
-    "concat",
-    "find_images",
-    "load",
-    "load_test_folder",
-    "name_key",
-    "read_image",
-    "read_table",
-    "read_text",
-    "stratified",
-]
+__all__ = ["NAMES", "Dataset", "Domain", "Images", "concat", "find_images", "load", "load_test_folder", "name_key"]
+__all__ += ["read_image", "read_table", "read_text", "stratified"]
 
 # name: (loader(root, skip_unreadable), the official number of training and test images together)
 BENCHMARKS: dict[str, tuple[Callable[[Path, bool], Dataset], int]] = {

@@ -1,26 +1,23 @@
 """The methods. Each is one module, and works in every experiment."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 from ..data import Dataset
 from ..settings import Settings
 from .base import Method, Outputs
-from .borlan import BorLan
-from .bridge import Bridged, bridge_classifier
-from .exlg import ExLG
-from .exlg_borlan import ExLGBorLan
-from .imlg import ImLG, imlg_block
 
-__all__ = ["REGISTRY", "BorLan", "Bridged", "ExLG", "ImLG", "Method", "Outputs", "bridge_classifier", "imlg_block"]
+__all__ = ["REGISTRY", "Method", "Outputs", "method_settings"]
 
-REGISTRY: dict[str, type[Method]] = {
-    "baseline": Method,
-    "exlg": ExLG,
-    "imlg": ImLG,
-    "borlan": BorLan,
-    "exlg+borlan": ExLGBorLan,
-    "bridge": Bridged,
+CLASSES = {
+    "baseline": "base.Method",
+    "exlg": "exlg.ExLG",
+    "imlg": "imlg.ImLG",
+    "borlan": "borlan.BorLan",
+    "exlg+borlan": "exlg_borlan.ExLGBorLan",
+    "bridge": "bridge.Bridged",
 }
+REGISTRY: dict[str, type[Method]] = {name: resolve_name(f"{__name__}.{place}") for name, place in CLASSES.items()}
 
 
 def method_settings(args: Settings, data: Dataset) -> dict[str, Any]:

@@ -7,13 +7,5 @@ from .concepts import concept_gaussians
 from .extract import load_block
 from .sentences import embed_descriptions
 
-__all__ = [
-    "LMS",
-    "LMBlock",
-    "build_block",
-    "concept_gaussians",
-    "describe",
-    "embed_descriptions",
-    "load_block",
-    "resolve_lm",
-]
+__all__ = ["LMS", "LMBlock", "build_block", "concept_gaussians", "describe", "embed_descriptions", "load_block"]
+__all__ += ["resolve_lm"]

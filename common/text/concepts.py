@@ -59,7 +59,7 @@ def prompts() -> list[tuple[str, str]]:
     from open_clip import OPENAI_IMAGENET_TEMPLATES
 
     halves = [template("{}").split("{}") for template in OPENAI_IMAGENET_TEMPLATES]
-    return [("This is " * before.startswith(("a", "the")) + before, after) for before, after in halves]
+    return [(f"This is {before}" if before.startswith(("a", "the")) else before, after) for before, after in halves]
 
 
 def tokenize(names: list[str], tokenizer: Any, pooling: str) -> list[tuple[list[int], list[bool]]]:

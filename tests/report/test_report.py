@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 from common import plots, report
+from common.commands.report import main
 from common.data import NAMES
 from common.errors import UserError
 from common.report.chance import CLASSES
@@ -44,7 +45,7 @@ def write(tmp_path):
 @pytest.fixture
 def printed(tmp_path, capsys):
     def printed(*argv):
-        report.main([*argv, "--out", str(tmp_path)])
+        main([*argv, "--out", str(tmp_path)])
         return capsys.readouterr().out
 
     return printed
@@ -190,7 +191,7 @@ def test_a_bad_record_is_named_and_skipped(write, tmp_path, capsys, damage, mess
     write(90.0)
     bad = write(50.0, 1)
     bad.write_text(damage(bad.read_text()))
-    report.main([str(tmp_path), "table1"])
+    main([str(tmp_path), "table1"])
     out, err = capsys.readouterr()
     assert "90.00 (1)" in out and str(bad) in err and message in err
 
@@ -353,5 +354,5 @@ def test_every_named_dataset_has_a_class_count():
 
 def test_the_report_imports_no_torch(write, tmp_path):
     write(90.0)
-    code = "import sys; from common.report import main; main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code, tmp_path], cwd=Path(__file__).parents[1], check=True)
+    code = "import sys; from common.commands.report import main; main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, tmp_path], cwd=Path(__file__).parents[2], check=True)

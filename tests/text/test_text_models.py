@@ -339,7 +339,7 @@ def test_a_warm_cache_needs_no_network_model_or_heavy_import(tmp_path):
     heavy = {"transformers", "sentence_transformers", "open_clip", "timm", "sklearn", "matplotlib", "huggingface_hub"}
     script = f"import sys; from common.text import *; {calls}; sys.exit(' '.join({heavy} & set(sys.modules)) or 0)"
     env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    subprocess.run([sys.executable, "-c", script], env=env, cwd=Path(__file__).parents[1], check=True)
+    subprocess.run([sys.executable, "-c", script], env=env, cwd=Path(__file__).parents[2], check=True)
 
 
 def test_a_damaged_cache_file_is_named(tiny, tmp_path):

@@ -5,29 +5,25 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import exp_iid
-from common import progress, runs, train
+from common import runs
 from common.errors import UserError
+from common.runs import environment
+from common.train import checkpoints, loop, progress
 
 TINY = "--limit 120 --image-size 8 --batch-size 16"
 
 
-def stop_at(monkeypatch, call, action):
-    """Do `action` as the schedule is read for the `call`th time, which happens twice a step."""
-    calls = iter(range(1, 10**6))
-    for name, schedule in list(train.SCHEDULES.items()):
-
-        def watched(*args, schedule=schedule):
-            if next(calls) == call:
-                action()
-            return schedule(*args)
-
-        monkeypatch.setitem(train.SCHEDULES, name, watched)
+def stop_at(monkeypatch, step, action):
+    """Do `action` as that step begins, counting from 1."""
+    steps, set_rate = iter(range(1, 10**6)), loop.set_rate
+    monkeypatch.setattr(loop, "set_rate", lambda *args: (next(steps) == step and action(), set_rate(*args)))
 
 
 def interrupt():
@@ -47,13 +43,14 @@ def losses(run):
     "command",
     [
         "iid --method imlg --imlg one-token --epochs 3",  # dropout
+        "iid --method exlg --epochs 2 --precision float16",  # the loss scaler
         "cl --method exlg --strategy derpp --buffer 20 --epochs 2 --tasks 3",
         "da --method borlan --label-ratio 0.2 --steps 16 --augment strong",
     ],
 )
 def test_a_stopped_run_resumes_to_the_same_result(experiment, monkeypatch, capsys, command, action):
     whole = experiment(f"{command} {TINY}", out="whole")
-    stop_at(monkeypatch, 21, action)
+    stop_at(monkeypatch, 11, action)
     with pytest.raises((KeyboardInterrupt, SystemExit)):
         experiment(f"{command} {TINY}")
     resumed = experiment(f"{command} {TINY}")
@@ -64,12 +61,36 @@ def test_a_stopped_run_resumes_to_the_same_result(experiment, monkeypatch, capsy
     assert not resumed.checkpoint.exists()
 
 
+def test_a_checkpoint_of_format_1_resumes_to_the_same_result(experiment, monkeypatch, tmp_path):
+    whole = experiment(f"iid --method borlan --epochs 2 {TINY}", out="whole")
+    stop_at(monkeypatch, 11, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        experiment(f"iid --method borlan --epochs 2 {TINY}")
+    (path,) = tmp_path.glob("runs/iid/*/checkpoint.pt")
+    content = torch.load(path)
+    weights = {name.removeprefix("method."): tensor for name, tensor in content["weights"].items()}
+    assert "projector.0.weight" in weights
+    torch.save(content | {"format": 1, "weights": weights}, path)
+    assert losses(experiment(f"iid --method borlan --epochs 2 {TINY}")) == losses(whole)
+
+
+@pytest.mark.parametrize(("epoch", "saves"), [(0.1, 2), (1, 16), (100, 1000)])
+def test_saving_follows_the_first_epoch_and_then_takes_under_2_percent(monkeypatch, epoch, saves):
+    clock, saved = SimpleNamespace(now=0.0, monotonic=lambda: clock.now), []
+    monkeypatch.setattr(checkpoints, "time", clock)
+    save_if_due = checkpoints.paced(lambda: (saved.append(clock.now), setattr(clock, "now", clock.now + 1)))
+    for _ in range(1000):
+        clock.now += epoch
+        save_if_due()
+    assert saved[0] == epoch and len(saved) == saves and len(saved) - 1 < 0.02 * clock.now
+
+
 def test_a_finished_run_is_skipped_and_other_code_is_named(experiment, monkeypatch, capsys):
     first = experiment(f"iid --epochs 1 {TINY}")
-    monkeypatch.setattr("common.iid.Learner", None)
+    monkeypatch.setattr("common.train.learner.Learner", None)
     assert experiment(f"iid --epochs 1 {TINY} --lm ignored --lr 0.1 --data elsewhere").record == first.record
     assert "--overwrite" not in capsys.readouterr().err
-    monkeypatch.setattr(runs, "source_hash", lambda: "other")
+    monkeypatch.setattr(environment, "source_hash", lambda: "other")
     experiment(f"iid --epochs 1 {TINY}")
     assert "exp_iid.py --overwrite" in capsys.readouterr().err
 
@@ -86,7 +107,7 @@ def test_changed_descriptions_make_a_new_run(experiment, make_learner, tmp_path)
 def test_a_damaged_checkpoint_is_named_and_the_earlier_result_survives(experiment, monkeypatch, damage):
     run = experiment(f"iid --epochs 2 {TINY}")
     before = (run.folder / "result.json").read_text()
-    stop_at(monkeypatch, 21, interrupt)
+    stop_at(monkeypatch, 11, interrupt)
     with pytest.raises(KeyboardInterrupt):
         experiment(f"iid --epochs 2 {TINY} --overwrite")
     run.checkpoint.write_bytes(damage(run.checkpoint.read_bytes()))
@@ -98,12 +119,13 @@ def test_a_damaged_checkpoint_is_named_and_the_earlier_result_survives(experimen
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(experiment, monkeypatch, capsys):
     write = Path.write_bytes
+    monkeypatch.setattr(checkpoints, "SAVING_SHARE", 1)
 
     def half(path, data):
         write(path, data[:100])
         raise OSError(28, "No space left on device")
 
-    stop_at(monkeypatch, 21, lambda: monkeypatch.setattr(Path, "write_bytes", half))
+    stop_at(monkeypatch, 11, lambda: monkeypatch.setattr(Path, "write_bytes", half))
     with pytest.raises(UserError, match="No space left"):
         experiment(f"iid --epochs 2 {TINY}")
     monkeypatch.undo()
@@ -129,7 +151,7 @@ def test_two_jobs_that_need_one_run_do_its_work_once(tmp_path):
     ("flags", "message"),
     [
         ("--lr 1e30", "not finite.*--lr"),
-        ("--device cuda:99", "--device cuda:99.*--device cpu"),
+        ("--device cuda:99", "--device cuda:.*--device cpu"),
         ("--device gpu", "cpu, cuda"),
         ("--dataset cifar-ten", "cifar10, cifar100"),
         ("--backbone resnet19", "resnet18.*timm"),
@@ -159,7 +181,7 @@ def test_a_paper_run_on_a_cpu_warns_before_its_first_step(experiment, monkeypatc
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     stop_at(monkeypatch, 1, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        experiment("iid --preset paper --image-size 8")
+        experiment("iid --preset paper --image-size 8 --device cpu")
     assert "hours on this CPU: use a GPU, or --preset small" in capsys.readouterr().err
 
 

@@ -2,15 +2,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from common import load_model
-from common.batches import Feed
-from common.controls import derangement, meaningless_vectors
+from common import imlg_block, load_model
 from common.errors import UserError
 from common.evaluate import accuracy
-from common.methods import METHODS, Outputs, description_vectors
+from common.methods import REGISTRY, Outputs
 from common.text import concept_gaussians, describe, embed_descriptions, load_block
+from common.text.controls import derangement, meaningless_vectors
+from common.train.batches import Feed
 
-FROM_SCRATCH = [name for name in METHODS if name != "bridge"]
+FROM_SCRATCH = [name for name in REGISTRY if name != "bridge"]
 
 
 @pytest.mark.parametrize("method", FROM_SCRATCH)
@@ -18,20 +18,20 @@ def test_each_method_learns_digits_and_its_saved_model_scores_the_same(experimen
     run = experiment(f"iid --method {method} --epochs 2 --batch-size 32 --image-size 8 --optimizer adamw --lr 0.002")
     assert run.record["metrics"]["accuracy"] > 80
     assert run.record["env"]["loss_backend"] == (None if method in ("baseline", "imlg") else "fused")
-    model, test = load_model(run.folder), make_learner()[1].test
+    model, test = load_model(run.folder, run.device), make_learner()[1].test
     assert model.classes[:2] == ["zero", "one"]
-    assert accuracy(model, Feed(test, 8, torch.device("cpu"))) == run.record["metrics"]["accuracy"]
+    assert accuracy(model, Feed(test, 8, run.device)) == run.record["metrics"]["accuracy"]
 
 
 @pytest.mark.parametrize("script", ["iid", "ood", "shortcut", "texture", "pgd --eps 8 --steps 1", "cl", "da --steps 2"])
 def test_every_method_runs_in_every_script(experiment, script):
     losses = set()
-    for method in METHODS:
+    for method in REGISTRY:
         run = experiment(f"{script} --method {method} --epochs 1 --limit 40 --image-size 8 --batch-size 8")
         assert run.record["config"]["method"] == method
         (log,) = run.folder.parent.parent.glob(f"*/{run.record['config'].get('model', run.folder.name)}/log.jsonl")
         losses.add(log.read_text().split('"loss": ')[1].split(",")[0])
-    assert len(losses) == len(METHODS)
+    assert len(losses) == len(REGISTRY)
 
 
 def test_the_whole_loss_is_the_papers_sum(make_learner):
@@ -86,9 +86,9 @@ def test_imlg_trains_the_backbone_through_a_block_that_never_changes(experiment,
 )
 def test_variants_and_backbones_train_and_load_again(experiment, make_learner, flags):
     run = experiment(f"iid {flags} --epochs 1 --limit 20 --lr 0.001")
-    model, (fresh, data) = load_model(run.folder), make_learner(f"{flags} --limit 20")
-    assert not torch.equal(model.head.weight, fresh.model.head.weight)
-    assert accuracy(model, Feed(data.test, model.image_size, torch.device("cpu"))) == run.record["metrics"]["accuracy"]
+    model, (fresh, data) = load_model(run.folder, run.device), make_learner(f"{flags} --limit 20")
+    assert not torch.equal(model.head.weight.cpu(), fresh.model.head.weight)
+    assert accuracy(model, Feed(data.test, model.image_size, run.device)) == run.record["metrics"]["accuracy"]
 
 
 def test_methods_share_their_first_weights_at_one_seed(make_learner):
@@ -99,7 +99,7 @@ def test_methods_share_their_first_weights_at_one_seed(make_learner):
 
 def test_shuffled_text_is_the_real_text_and_no_class_keeps_its_own(make_learner):
     learner, data = make_learner("--method exlg --text-control shuffled")
-    shuffled = description_vectors(learner.args, data)[0]
+    shuffled = learner.method.alignment.text
     real = embed_descriptions([group[0] for group in describe("digits", data.classes, None)])
     source = (shuffled @ real.T).argmax(1)
     assert sorted(source.tolist()) == list(range(10)) and (source != torch.arange(10)).all()
@@ -118,6 +118,27 @@ def test_several_descriptions_are_drawn_from_the_right_class(make_learner, tmp_p
     rows = "".join(f"{name},sentence {i} on {name}\n" for k, name in enumerate(names) for i in range(1 + 2 * (k == 1)))
     (tmp_path / "text.csv").write_text("class,description\n" + rows)
     learner, _ = make_learner(f"--method exlg --descriptions {tmp_path / 'text.csv'}")
-    drawn = learner.text_rows(torch.tensor([0, 1, 2] * 100), aligned=297).view(100, 3)
+    drawn = learner.method.text_rows(torch.tensor([0, 1, 2] * 100), aligned=297).view(100, 3)
     assert [set(column[:-1].tolist()) for column in drawn.T] == [{0}, {1, 2, 3}, {4}]
     assert drawn[-1].tolist() == [-100] * 3
+
+
+def test_imlgs_block_drops_into_another_model():
+    from transformers import AutoModel
+
+    block, tokens = imlg_block(24), torch.randn(2, 5, 24, requires_grad=True)
+    theirs = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").encoder.layer[-1](block.into(tokens))
+    torch.testing.assert_close(block(tokens), block.out_of(theirs[0] if isinstance(theirs, tuple) else theirs))
+    assert sum(weight.numel() for weight in block.parameters() if weight.requires_grad) == 2 * 24 * 384 + 384 + 24
+
+
+@pytest.mark.parametrize("method", ["exlg", "borlan", "bridge"])
+def test_text_is_extracted_on_the_device_that_the_flag_names(make_learner, monkeypatch, method):
+    def extract(*args, device, **options):
+        raise LookupError(device)
+
+    for name in ("exlg.embed_descriptions", "bridge.embed_descriptions", "borlan.concept_gaussians"):
+        monkeypatch.setattr(f"common.methods.{name}", extract)
+    monkeypatch.setattr("common.methods.base.choose_device", lambda name: torch.device(name, 3))
+    with pytest.raises(LookupError, match="cpu:3"):
+        make_learner(f"--method {method} --image-size 32")

@@ -4,14 +4,15 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from standins import write_celeba, write_pacs
 from tiny_lms import write_lm
 
-from common.prepare import experiment_in
+from common.commands import prepare
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ ROOT = Path(__file__).parents[1]
     ],
 )
 def test_the_experiment_in_a_command(line, found):
-    assert experiment_in(shlex.split(line)) == found
+    assert prepare.experiment_in(shlex.split(line)) == found
 
 
 def test_prepared_runs_add_nothing_to_the_cache(tmp_path, monkeypatch, experiment):
@@ -39,7 +40,7 @@ def test_prepared_runs_add_nothing_to_the_cache(tmp_path, monkeypatch, experimen
         f"pgd --method imlg --lm-rand --transfer --eps 1 --steps 1 {tiny}",
         f"da --dataset pacs {taught} --steps 1 {tiny}",
     ]
-    places = shlex.join(["--data", str(tmp_path / "data"), "--out", str(tmp_path / "runs")])
+    places = shlex.join(["--data", str(tmp_path / "data"), "--out", str(tmp_path / "runs"), "--precision=float32"])
     lines = "".join(f"langguide {command} {places}\n" for command in ["iid --dataset nowhere", *commands])
     command = [sys.executable, "-m", "common", "prepare"]
     done = subprocess.run(command, cwd=ROOT, input=lines, capture_output=True, text=True)
@@ -51,3 +52,19 @@ def test_prepared_runs_add_nothing_to_the_cache(tmp_path, monkeypatch, experimen
     for command in commands:
         experiment(command)
     assert set(cache.rglob("*")) == prepared
+
+
+@pytest.mark.parametrize(
+    ("flags", "started"),
+    [
+        ("--cuda-arch 80 90", []),
+        ("--cuda-arch 80 --cuda-arch 90 iid --seed 1", [("iid", ["--seed", "1", "--prepare"])]),
+    ],
+)
+def test_architectures_are_built_with_or_without_commands(monkeypatch, flags, started):
+    built, ran = [], []
+    monkeypatch.setattr(prepare.build, "cuda_library", built.extend)
+    monkeypatch.setattr(prepare, "forked", lambda work: ran.append(work.args) or SimpleNamespace(join=int, exitcode=0))
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True))
+    prepare.main(flags.split())
+    assert built == [80, 90] and ran == started

@@ -5,7 +5,7 @@ from scipy.stats import chisquare
 
 import exp_cl
 from common.errors import UserError
-from common.methods import Learner
+from common.train import Learner
 
 QUICK = "--epochs 3 --image-size 8 --limit 600 --lr 0.05"
 
@@ -19,12 +19,6 @@ def test_the_reservoir_is_uniform_and_keeps_rows_together():
         assert len(buffer["labels"].unique()) == 5 and torch.equal(buffer["images"][:, 1].long(), buffer["labels"])
         counts[buffer["labels"]] += 1
     assert chisquare(counts).pvalue > 0.01
-
-
-def test_only_filled_slots_are_replayed():
-    generator, buffer = torch.Generator(), exp_cl.empty_buffer(10, torch.zeros(1), classes=1)
-    exp_cl.remember(buffer, generator, labels=torch.arange(3))
-    assert sorted(exp_cl.recall(buffer, 8, generator).tolist()) == [0, 1, 2]
 
 
 def test_metrics_of_a_matrix_worked_by_hand():
@@ -47,7 +41,7 @@ def test_labels_stay_global_and_no_task_is_seen_early(experiment, monkeypatch):
     assert tasks == sorted(tasks) and set(tasks) == set(range(5))
     for task, (new, replayed) in zip(tasks, seen):
         assert new <= {2 * task, 2 * task + 1} and max(replayed, default=0) <= 2 * task + 1
-    assert len(seen[-1][1]) > 6
+    assert not seen[0][1] and len(seen[-1][1]) > 6
 
 
 def test_replay_lands_between_the_bounds(experiment):

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from common import sweep
+from common.commands.sweep import main
 from common.errors import UserError
+from common.runs import sweep
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PYTHON = shlex.quote(sys.executable)
 
 
@@ -32,7 +33,7 @@ def test_a_list_as_an_editor_saves_it(tmp_path):
 def test_a_bad_list_is_named(tmp_path, text, message):
     (tmp_path / "list").write_text(text)
     with pytest.raises(UserError, match=message):
-        sweep.main([str(tmp_path / "list")])
+        main([str(tmp_path / "list")])
 
 
 def test_slots_share_out_the_visible_gpus_and_the_cores(monkeypatch):
@@ -58,7 +59,10 @@ def test_jobs_run_side_by_side_and_never_share_a_slot(tmp_path):
 
 
 def test_a_stopped_sweep_resumes_to_the_same_model(tmp_path, experiment):
-    flags, out = "--epochs 8 --limit 128 --image-size 8 --device cpu", shlex.quote(str(tmp_path / "cut"))
+    flags, out = (
+        "--epochs 8 --limit 128 --image-size 8 --device cpu --precision float32",
+        shlex.quote(str(tmp_path / "cut")),
+    )
     lines = [f"{PYTHON} exp_iid.py {flags} {more} --out {out}" for more in ("--epochs 1", "")] + [f"touch {out}/last"]
     with start(tmp_path, lines, "--jobs", "1") as first:
         for wanted in "[2/3]", "epoch 1/":

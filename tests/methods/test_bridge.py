@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from common import load_model
-from common.bridge import Bridge, bridge_rows, imagenet_head, mixed_rows
+from common import bridge_classifier, load_model
 from common.errors import UserError
+from common.methods.bridge import imagenet_head, mixed_rows
+from common.model.parts import Bridge
 
 
 def test_a_class_takes_the_rows_whose_text_is_like_its_own():
@@ -15,8 +16,8 @@ def test_a_class_takes_the_rows_whose_text_is_like_its_own():
 
 
 def test_real_descriptions_find_their_imagenet_relatives():
-    sentences = [["A large grey animal with a trunk and tusks."], ["A wooden instrument with six strings."]]
-    rows = bridge_rows(["elephant", "guitar"], sentences, "resnet18.a1_in1k", "minilm", False)
+    sentences = ["A large grey animal with a trunk and tusks.", "A wooden instrument with six strings."]
+    rows = bridge_classifier(["elephant", "guitar"], sentences).weight
     weight, names = imagenet_head("resnet18.a1_in1k")
     nearest = [names[index] for index in (rows @ (weight - weight.mean(0)).T).argmax(1)]
     assert "elephant" in nearest[0] and "guitar" in nearest[1]

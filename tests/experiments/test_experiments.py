@@ -17,11 +17,12 @@ import exp_ood
 import exp_pgd
 import exp_shortcut
 import exp_texture
-from common import cka, iid, load_model
+from common import iid, load_model
+from common.commands import cka
 from common.data import load
 from common.errors import UserError
 from common.evaluate import cka as linear_cka
-from common.maps import examples, grad_cam
+from common.evaluate.maps import examples, grad_cam
 
 QUICK = "--epochs 2 --limit 600 --image-size 8 --batch-size 32 --lr 0.03"
 
@@ -44,7 +45,9 @@ def test_a_share_of_a_folder_is_not_its_first_files_by_name(tmp_path, flags):
             Image.new("RGB", (8, 8), (number, len(name), 0)).save(tmp_path / name / f"{breed}_{number}.png")
     script, *flags = [*flags.split(), "--dataset", str(tmp_path)]
     if script == "iid":
-        chosen, again = (iid.setup(exp_iid.parse([*flags, "--seed", seed]))[1].train.names for seed in "01")
+        chosen, again = (
+            iid.setup(exp_iid.parse([*flags, "--seed", seed]), iid.Classification)[1].train.names for seed in "01"
+        )
         assert chosen == again
     else:
         args = exp_da.parse([*flags, "--limit", "0"])
@@ -106,7 +109,7 @@ def test_cka_is_the_hsic_ratio_of_appendix_b(tmp_path, experiment):
     y = x @ torch.randn(7, 30).double() + torch.randn(20, 30)
     k, m = centre @ x @ x.T @ centre, centre @ y @ y.T @ centre
     assert linear_cka(x, y) == pytest.approx(((k @ m).trace() / ((k @ k).trace() * (m @ m).trace()).sqrt()).item())
-    cka.main(["--model", str(experiment(f"iid {QUICK}").folder), "--out", str(tmp_path), "--device", "cpu"])
+    cka.main(["--model", str(experiment(f"iid {QUICK}").folder), "--out", str(tmp_path)])
     result = json.loads((tmp_path / "figures/cka-digits.json").read_text())
     assert np.diag(result["images"]) == pytest.approx(1) and 0.1 < result["text"][0] < 1
 

@@ -5,14 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.stats import chisquare
 from torchvision.transforms import InterpolationMode, RandAugment, RandomResizedCrop, autoaugment
 from torchvision.transforms.v2.functional import ten_crop
 
-from common import batches
-from common.augment import augment, eval_views, rand_augment_ops, resized_crop
-from common.batches import Feed, cycled, shuffled
-from common.data import load
-from common.splits import at_most
+from common.data import load, randaugment
+from common.data.augment import augment, cutout, eval_views, resized_crop, shift
+from common.data.splits import at_most
+from common.train import batches
+from common.train.batches import Feed, cycled, shuffled
 
 CPU = torch.device("cpu")
 
@@ -45,11 +46,33 @@ def test_resized_crops_are_spread_like_torchvisions():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_rand_augment_operations_are_torchvisions(sign):
     images = torch.randint(30, 230, (2, 3, 64, 64), dtype=torch.uint8, generator=seeded())
+    amounts = randaugment.standard_amounts(torch.full((2, 1, 1, 1), 9 / 30), torch.full((2, 1, 1, 1), sign), 64)
     space = RandAugment()._augmentation_space(31, (64, 64))
-    for op, (name, (magnitudes, signed)) in zip(rand_augment_ops(64), space.items(), strict=True):
+    for (ours, op), (name, (magnitudes, signed)) in zip(randaugment.OPERATIONS.items(), space.items(), strict=True):
         magnitude = float(magnitudes[9]) * (sign if signed else 1) if magnitudes.ndim else 0.0
         expected = autoaugment._apply_op(images, name, magnitude, InterpolationMode.NEAREST, None)
-        assert ((op(images, sign).int() - expected.int()).abs() > 1).float().mean() < 0.01, name
+        found = op(images.float(), amounts.get(ours.split()[0])).clamp(0, 255).byte()
+        assert ((found.int() - expected.int()).abs() > 1).float().mean() < 0.01, name
+
+
+@pytest.mark.parametrize(("fixmatch", "applied"), [(False, 1), (True, 0.5)])
+def test_each_image_keeps_its_place_and_gets_any_operation_alike(monkeypatch, fixmatch, applied):
+    marks = {f"add {n}": lambda x, _, n=n: x + n for n in range(1, 15)}
+    monkeypatch.setattr(randaugment, "OPERATIONS", marks)
+    batch, generator = (40 * torch.arange(5).byte()).view(5, 1, 1, 1).expand(5, 3, 8, 8), seeded()
+    added = torch.stack(
+        [(randaugment.one_operation(batch, fixmatch, generator) - batch)[:, 0, 0, 0] for _ in range(400)]
+    )
+    assert added.max() == 14 and (added > 0).float().mean() == pytest.approx(applied, abs=0.04)
+    for column in added.T:
+        assert chisquare(column.bincount()[1:]).pvalue > 0.001
+
+
+def test_fixmatchs_view_reflects_at_the_edges_and_has_a_grey_square():
+    white = torch.full((200, 3, 32, 32), 255, dtype=torch.uint8)
+    areas = (cutout(white, seeded())[:, 0] == 127).sum((1, 2))
+    assert areas.max() == areas.mode().values == 16 * 16 and areas.min() >= 9 * 9
+    assert shift(white, 4, seeded(), "reflect").min() == 255
 
 
 def test_ten_crops_are_torchvisions():

@@ -9,9 +9,10 @@ import pytest
 import torch
 from PIL import Image
 
+from common.commands import text_figures as figures
 from common.data import load
 from common.errors import UserError
-from common.text import describe, figures
+from common.text import describe
 from common.text.class_text import BUILT_IN
 from tests.tiny_lms import write_lm
 

@@ -1,0 +1,141 @@
+"""Every script's `paper` recipe, against values typed from the papers' tables and their released code."""
+
+import dataclasses
+import importlib
+import shlex
+from functools import cache
+
+import pytest
+import standins
+from torch.optim import AdamW
+
+import exp_iid
+from common import data, iid
+from common.train import learner
+from common.train.step import make_optimizer
+
+LG = {"backbone": "resnet18", "pretrained": False, "epochs": 100, "batch_size": 128, "schedule": "cosine", "limit": 0}
+LG |= {"momentum": 0.9, "nesterov": False, "weight_decay": 5e-4, "augment": "crop-flip", "head_lr_scale": 1}
+CL = LG | {"epochs": 50, "batch_size": 32, "schedule": "constant", "momentum": 0, "weight_decay": 0, "buffer": 200}
+TUNED = {"backbone": "resnet50.tv_in1k", "pretrained": True, "image_size": 224, "head_lr_scale": 10, "limit": 0}
+TUNED |= {"momentum": 0.9, "nesterov": True}
+SEMI = TUNED | {"steps": 27000, "batch_size": 24, "schedule": "step", "weight_decay": 1e-4, "augment": "strong"}
+SEMI |= {"views": 2, "ten_crop": True, "label_ratio": 0.15}
+CIFAR_SEMI = SEMI | {"backbone": "efficientnet_b2", "batch_size": 20, "augment": "fixmatch", "ten_crop": False}
+DOMAINS = TUNED | {"batch_size": 64, "schedule": "inverse", "weight_decay": 5e-4, "augment": "resized-crop", "views": 1}
+
+# The command; what all methods share; the rates of the baseline, ExLG and ImLG; ExLG's lambda; BorLan's lambda_s.
+TABLE = [
+    *(
+        (f"{script} --dataset {dataset}", LG | own, rates, weight, 1)
+        for script in ("iid", "pgd", "texture --stylizer fourier", "ood --ood imagenet-r")
+        for dataset, own, rates, weight in [
+            ("cifar10", {"image_size": 32}, (0.1, 0.1, 0.003), 15),
+            ("cifar100", {"image_size": 32}, (0.1, 0.1, 0.003), 15),
+            ("tinyimagenet", {"image_size": 64}, (0.03, 0.03, 0.003), 100),
+            ("imagenet100", {"image_size": 224, "augment": "none"}, (0.03, 0.03, 0.003), 100),
+        ]
+        if "ood" not in script or dataset == "tinyimagenet"
+    ),
+    ("shortcut --dataset cifar10", LG | {"image_size": 32, "tint": 1 / 3}, (0.1, 0.1, 0.003), 15, 1),
+    ("shortcut --dataset celeba", LG | {"image_size": 96, "augment": "none"}, (0.1, 0.03, 1e-4), 15, 1),
+    ("cl --dataset cifar10 --tasks 1", CL | {"image_size": 32}, (0.1, 0.05, 1e-3), 50, 1),
+    ("cl --dataset tinyimagenet --tasks 1 --strategy derpp", CL | {"image_size": 64}, (0.1, 0.05, 1e-4), 100, 1),
+    ("cl --dataset dn4il", CL | {"image_size": 64}, (0.1, 0.03, 1e-4), 100, 1),
+    ("da --dataset aircraft", SEMI, (1e-3, 1e-3, 1e-4), 15, 1),
+    ("da --dataset cars", SEMI, (1e-3, 1e-3, 1e-4), 15, 1),
+    ("da --dataset cub", SEMI, (3e-4, 3e-4, 1e-4), 15, 1),
+    ("da --dataset cifar100", CIFAR_SEMI | {"label_ratio": None, "labels_per_class": 4}, (1e-3, 1e-3, 1e-4), 15, 1),
+    ("da --dataset officehome", DOMAINS | {"steps": 2500}, (1e-3, 1e-3, 1e-4), 15, 0.3),
+    ("da --dataset domainnet", DOMAINS | {"steps": 50000}, (1e-3, 1e-3, 1e-4), 15, 0.3),
+]
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Resolved(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def config_of(tmp_path_factory):
+    """What a command would record of the model that it trains."""
+    root, load = standins.write_standins(tmp_path_factory.mktemp("data")), cache(data.load)
+
+    def stop(args, experiment, config, *rest):
+        raise Resolved(config)
+
+    def resolve(command):
+        name, *flags = shlex.split(command)
+        script = importlib.import_module(f"exp_{name}")
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Resolved) as stopped:
+            patch.setattr(learner, "run_once", stop)
+            for module in script, iid:
+                patch.setattr(module, "load", load, raising=False)
+            script.main(["--preset", "paper", "--data", str(root), *flags])
+        return stopped.value.args[0]
+
+    return resolve
+
+
+@pytest.mark.parametrize(("command", "shared", "rates", "weight", "lambda_s"), TABLE, ids=[row[0] for row in TABLE])
+def test_the_published_recipes(config_of, command, shared, rates, weight, lambda_s):
+    exlg = {"lr": rates[1], "lambda_align": weight, "alignment": "gram", "lm": MINILM, "descriptions": "detailed"}
+    imlg = {"lr": rates[2], "optimizer": "adamw", "adamw": [0.9, 0.98, 1e-6], "imlg": "block", "lm": MINILM}
+    imlg["weight_decay"] = shared["weight_decay"] or 5e-4
+    borlan = {"lambda_x": 1, "lambda_s": lambda_s, "concept_lm": "google-bert/bert-large-uncased", "pooling": "name"}
+    methods = {"baseline": {}, "exlg": exlg, "imlg": imlg, "borlan": borlan, "exlg+borlan": exlg | borlan}
+    methods["bridge"] = {"lambda_bridge": 0.2}
+    if not shared["pretrained"]:
+        methods["bridge"] |= {"pretrained": True, "backbone": "resnet18.a1_in1k", "image_size": 224}
+        methods["bridge"] |= {"lr": 0.01, "head_lr_scale": 10}
+    for method, own in methods.items():
+        config, expected = (
+            config_of(f"{command} --method {method}"),
+            shared | {"optimizer": "sgd", "lr": rates[0]} | own,
+        )
+        assert {key: config[key] for key in expected} == expected and config["changed"] == [], method
+
+
+@pytest.mark.parametrize(
+    ("flags", "epochs", "lr"),
+    [
+        ("", 100, 0.1),
+        ("--buffer 500", 100, 0.03),
+        ("--buffer 500 --method exlg", 50, 0.05),
+        ("--strategy sgd", 50, 0.1),
+    ],
+)
+def test_plain_replay_on_tinyimagenet_has_the_released_codes_settings(config_of, flags, epochs, lr):
+    config = config_of(f"cl --dataset tinyimagenet --tasks 1 {flags}")
+    assert (config["epochs"], config["lr"]) == (epochs, lr)
+
+
+@pytest.mark.parametrize(
+    ("flags", "changed"),
+    [
+        ("cl --method imlg --weight-decay 0", ["weight_decay"]),
+        ("cl --method imlg --weight-decay 5e-4", []),
+        ("shortcut --tint 0.5 --lambda-s 9", ["tint"]),
+        ("iid --optimizer adamw --lr 0.003", ["optimizer"]),
+    ],
+)
+def test_a_flag_counts_as_a_change_only_if_it_makes_one(config_of, flags, changed):
+    assert config_of(f"{flags} --dataset cifar10 {'--tasks 1' if flags.startswith('cl') else ''}")["changed"] == changed
+
+
+def test_the_scripts_that_reuse_exp_iids_model_have_its_recipe():
+    assert (iid.RECIPES, iid.TINY, iid.SMALL) == (exp_iid.RECIPES, exp_iid.TINY, exp_iid.SMALL)
+
+
+def test_the_optimiser_gets_the_settings_and_nothing_can_change_them(make_learner):
+    trained = make_learner("--method imlg")[0]
+    optimizer = make_optimizer(trained.args, trained)
+    given = {key: optimizer.defaults[key] for key in ("lr", "betas", "eps", "weight_decay")}
+    assert isinstance(optimizer, AdamW) and given == {
+        "lr": 0.003,
+        "betas": (0.9, 0.98),
+        "eps": 1e-6,
+        "weight_decay": 5e-4,
+    }
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        trained.args.lr = 1

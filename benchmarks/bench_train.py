@@ -1,21 +1,19 @@
 """Training speed in images a second: each method's loop, a conventional loop, and the bare backbone as the floor.
 
-    python benchmarks/bench_train.py [--device cuda] [--compile]
+    python benchmarks/bench_train.py [--device cuda] [--precision float32] [--compile]
 
-A CPU runs the `small` recipe and a GPU the `paper` one, both for CIFAR-10, on random images. Contenders take turns,
-an epoch each. The project's epochs are those of `fit`, with augmentation, logging and the checkpoint. A shared CPU's
-speed drifts by more than the loop costs, so there each step is paired with a step of the floor.
+A CPU runs the `small` recipe and a GPU the `paper` one, both for CIFAR-10, on random images. The project's epochs are
+those of one call of `fit` after its first, with augmentation, logging and checkpoints. A shared CPU's speed drifts by
+more than the loop costs, so there each step is paired with a step of the floor. The record is saved after each loop.
 """
 
 import argparse
 import contextlib
 import io
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -29,72 +27,59 @@ from torchvision import transforms
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from common.batches import Feed
-from common.distributed import choose_device
-from common.flags import make_parser
-
-from common import iid, reference
+from common import iid
 from common.data import Dataset
 from common.data.images import from_pixels
-from common.errors import UserError, note, run_command
+from common.devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
+from common.errors import note, run_command
 from common.files import write_json
 from common.lms import resolve_lm
-from common.methods import METHODS, Learner, sentences
-from common.recipes import resolve
-from common.runs import ROOT, Run, environment
-from common.train import fit_supervised, make_optimizer, training_precision
+from common.losses.reference import alignment_loss
+from common.methods.base import sentences
+from common.recipes import flag_parser, replaced, resolve
+from common.runs import Run
+from common.runs.environment import ROOT, environment
+from common.settings import Settings
+from common.train import Feed, Learner, fit_supervised
+from common.train.step import make_optimizer
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 Work = Callable[[], object]
-Epoch = Callable[[Work], None]  # calls its argument before each step
+Loop = Callable[[Work], None]  # trains, and calls its argument before each step
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="of the project's loop and the floor")
     parser.add_argument("--compile", action="store_true", help="for the project's loop; the floor stays eager")
-    parser.add_argument("--quick", action="store_true", help="fewer rounds, methods and images, and no scaling test")
+    parser.add_argument("--quick", action="store_true", help="fewer epochs, methods and images")
     parser.add_argument("--out", type=Path, default=ROOT / "results/benchmarks")
     return parser.parse_args()
 
 
-def random_dataset(count: int) -> Dataset:
-    rng = np.random.default_rng(0)
-    images = from_pixels(rng.integers(256, size=(count, 3, 32, 32), dtype=np.uint8), rng.integers(10, size=count))
-    return Dataset(CLASSES, images, images, "random", name="cifar10")
+def project(args: Settings, data: Dataset, device: torch.device, before_step: Work) -> None:
+    def unaltered(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        before_step()
+        return images
 
-
-def settings(device: torch.device, *flags: str) -> argparse.Namespace:
-    preset = "paper" if device.type == "cuda" else "small"
-    argv = ["--dataset", "cifar10", "--preset", preset, "--epochs", "1", "--lr", "0.001", *flags]
-    return resolve(make_parser(None).parse_args(argv), iid.CIFAR, iid.SMALL)
-
-
-def project(args: argparse.Namespace, data: Dataset, device: torch.device, folder: Path) -> Epoch:
     learner, feed = Learner(args, data).to(device), Feed(data.train, 32, device)
-
-    def epoch(before_step: Work) -> None:
-        def unaltered(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-            before_step()
-            return images
-
-        run = Run(args, folder, device, torch.Generator())
-        with contextlib.redirect_stderr(io.StringIO()):
-            fit_supervised(run, learner, feed, unaltered)
-        run.checkpoint.unlink()
-
-    return epoch
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        fit_supervised(Run(args, Path(folder), device, torch.Generator()), learner, feed, unaltered)
 
 
-def floor(args: argparse.Namespace, data: Dataset, device: torch.device) -> Work:
+def floor(args: Settings, data: Dataset, device: torch.device) -> Work:
     """Forward, backward and the update on one fixed batch, at the project's precision and memory format."""
     learner = Learner(args, data).to(device)
-    optimizer, dtype = make_optimizer(args, learner), training_precision(device)
+    optimizer, precision = (
+        make_optimizer(replaced(args, compile=False), learner),
+        choose_precision(args.precision, device),
+    )
     images = torch.rand(args.batch_size, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
     labels = data.train.labels[: args.batch_size].to(device)
 
     def step() -> None:
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        with autocast(device, precision):
             loss = F.cross_entropy(learner.model(images), labels)
         loss.backward()
         optimizer.step()
@@ -116,7 +101,7 @@ class PerImage(torch.utils.data.Dataset):
         return self.transform(Image.fromarray(self.pixels[index])), self.labels[index]
 
 
-def conventional(args: argparse.Namespace, data: Dataset, device: torch.device) -> Epoch:
+def conventional(args: Any, data: Dataset, device: torch.device, before_step: Work) -> None:
     """ExLG with a DataLoader, PIL transforms, float32, and the language model run on every batch's sentences."""
     from sentence_transformers import SentenceTransformer
 
@@ -125,64 +110,63 @@ def conventional(args: argparse.Namespace, data: Dataset, device: torch.device) 
     optimizer = torch.optim.SGD(model.parameters(), args.lr, momentum=0.9, weight_decay=5e-4)
     workers = min(8, torch.get_num_threads())
     loader = torch.utils.data.DataLoader(PerImage(data), args.batch_size, shuffle=True, num_workers=workers)
-
-    def epoch(before_step: Work) -> None:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):  # PyTorch's default
-            for images, labels in loader:
-                before_step()
-                text = lm.encode([texts[label][0] for label in labels], batch_size=len(labels), convert_to_tensor=True)
-                features = model.backbone.net(images.to(device)).mean((2, 3))
-                alignment = reference.alignment_loss(
-                    features, torch.arange(len(text), device=device), text.clone(), "gram"
-                )
-                loss = F.cross_entropy(model.head(features), labels.to(device)) + args.lambda_align * alignment
-                loss.backward()
-                optimizer.step()
-                optimizer.zero_grad()
-                loss.item()
-
-    return epoch
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):  # PyTorch's default
+        for images, labels in (batch for _ in range(args.epochs) for batch in loader):
+            before_step()
+            text = lm.encode([texts[label][0] for label in labels], batch_size=len(labels), convert_to_tensor=True)
+            features = model.backbone.net(images.to(device)).mean((2, 3))
+            alignment = alignment_loss(features, torch.arange(len(text), device=device), text.clone(), "gram")
+            loss = F.cross_entropy(model.head(features), labels.to(device)) + args.lambda_align * alignment
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            loss.item()
 
 
-def timed(work: Work, device: torch.device) -> float:
-    started = time.perf_counter()
-    work()
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
+class Enough(Exception):
+    """Ends a loop whose epochs have been timed."""
 
 
-def beside_floor(epoch: Epoch, floor_step: Work, steps: int, device: torch.device) -> tuple[float, float]:
-    """The seconds of an epoch, and of as many steps of the floor."""
-    if device.type == "cuda":  # timing single steps would drain the GPU's queue
-        return timed(partial(epoch, lambda: None), device), timed(lambda: [floor_step() for _ in range(steps)], device)
-    spent: list[float] = []
-    both = timed(partial(epoch, lambda: spent.append(timed(floor_step, device))), device)
-    return both - sum(spent), sum(spent)
+def beside_floor(loop: Loop, floor_step: Work, steps: int, epochs: int, device: torch.device) -> list[list[float]]:
+    """For each epoch after the first: its seconds, and those of as many steps of the floor."""
+    every = steps if device.type == "cuda" else 1  # timing single steps would drain a GPU's queue
+    seconds: list[list[float]] = []
+    taken, resumed = 0, 0.0
+
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def before_step() -> None:
+        nonlocal taken, resumed
+        if taken % every == 0:
+            paused = now()
+            if seconds:
+                seconds[-1][0] += paused - resumed
+            if taken == (1 + epochs) * steps:
+                raise Enough
+            if taken % steps == 0:
+                seconds.append([0, 0])
+            for _ in range(every):
+                floor_step()
+            resumed = now()
+            seconds[-1][1] += resumed - paused
+        taken += 1
+
+    with contextlib.suppress(Enough):
+        loop(before_step)
+    return seconds[1:]
 
 
-def interleaved(measures: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list]:
-    """Each measure's result in each round, after one round of warm-up."""
-    results: dict[str, list] = {name: [] for name in measures}
-    for turn in range(rounds + 1):
-        note(f"round {turn} of {rounds}")
-        for name, measure in measures.items():
-            results[name].append(measure())
-    return {name: values[1:] for name, values in results.items()}
-
-
-def python(*arguments: str) -> Work:
-    return partial(subprocess.run, [sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
-
-
-def speed_lines(seconds: dict[str, list[tuple[float, float]]], count: int) -> list[str]:
+def speed_lines(seconds: dict[str, list[list[float]]], count: int) -> list[str]:
     shares = {name: [of_floor / own for own, of_floor in pairs] for name, pairs in seconds.items()}
     lines = ["| Loop | Images a second | Of the floor's speed: median (range) |", "|---|---|---|"]
     for name, share in shares.items():
         speed = count / median(own for own, _ in seconds[name])
         lines.append(f"| {name} | {speed:,.0f} | {median(share):.1%} ({min(share):.1%} to {max(share):.1%}) |")
     lines.append("")
-    if {"exlg", "conventional exlg"} <= shares.keys():
+    if "conventional exlg" in shares:
         ratio = median(shares["exlg"]) / median(shares["conventional exlg"])
         lines.append(f"- `exlg` is {ratio:.2f} times as fast as the conventional loop.")
     return lines
@@ -190,49 +174,39 @@ def speed_lines(seconds: dict[str, list[tuple[float, float]]], count: int) -> li
 
 def main() -> None:
     options = parse()
-    device = choose_device(options.device)
-    count = 1280 if device.type == "cpu" else 12_800 if options.quick else 49_920
-    rounds = 2 if options.quick else 5
-    data, extra = random_dataset(count), ["--compile"] * options.compile
-    methods = ["baseline", "exlg"] if options.quick else [name for name in METHODS if "bridge" not in METHODS[name]]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, epochs = Path(scratch), {}
-        for method in methods:
-            try:
-                epochs[method] = project(settings(device, "--method", method, *extra), data, device, folder)
-            except UserError as error:
-                note(f"{method} is left out: {error}")
-        try:
-            epochs["conventional exlg"] = conventional(settings(device), data, device)
-        except OSError as error:
-            note(f"the conventional loop is left out, because it needs the language model itself: {error}")
-        rest = floor(settings(device), data, device), count // settings(device).batch_size, device
-        seconds = interleaved({name: partial(beside_floor, epoch, *rest) for name, epoch in epochs.items()}, rounds)
-        lines = speed_lines(seconds, count)
+    device, rng = choose_device(options.device), np.random.default_rng(0)
+    count = 640 if device.type == "cpu" else 12_800 if options.quick else 49_920
+    images = from_pixels(rng.integers(256, size=(count, 3, 32, 32), dtype=np.uint8), rng.integers(10, size=count))
+    data, epochs = Dataset(CLASSES, images, images, "random", name="cifar10"), 2 if options.quick else 5
+    switches = [f"--{name}" for name in ("compile", "quick") if getattr(options, name)]
 
-        if not options.quick:
-            tenth = replace(data, train=data.train.take(torch.arange(count // 10)))
-            others: dict[str, Work] = {
-                "tenth": partial(project(settings(device, *extra), tenth, device, folder), lambda: None),
-                "whole": partial(epochs["baseline"], lambda: None),
-                "--help": python(str(ROOT / "exp_iid.py"), "--help"),
-                "import": python("-c", "import torch, torchvision"),
-            }
-            seconds |= interleaved({name: partial(timed, work, device) for name, work in others.items()}, 3)
-            tenth_s, whole_s, help_s, import_s = (median(seconds[name]) for name in others)
-            lines.append(f"- Ten times the images take {whole_s / tenth_s:.1f} times as long.")
-            lines.append(f"- `--help` takes {help_s:.1f} s, and importing torch and torchvision {import_s:.1f} s.")
+    def settings(method: str) -> Settings:
+        flags = flag_parser(None, Settings).parse_args(["--method", method, "--dataset", "cifar10", "--lr", "0.001"])
+        flags = replaced(flags, preset="paper" if device.type == "cuda" else "small", epochs=epochs + 2)
+        flags = replaced(flags, device=options.device, precision=options.precision, compile=options.compile)
+        return resolve(replaced(flags, concept_lm="minilm"), iid.CIFAR, iid.SMALL, Settings)
 
-    env, args = environment(device), settings(device)
-    command = " ".join(["python benchmarks/bench_train.py", *extra, *["--quick"] * options.quick])
-    lines.append(
-        f"- `{command}` on {env['hardware']}, {env['threads']} threads, "
-        f"torch {env['torch']}: {args.backbone}, batch {args.batch_size}, {rounds} rounds of {count:,} images."
+    methods = ["baseline", "exlg"] if options.quick else ["baseline", "exlg", "imlg", "borlan", "exlg+borlan"]
+    args, precision = settings("baseline"), precision_name(choose_precision(options.precision, device))
+    loops = {method: partial(project, settings(method), data, device) for method in methods}
+    if not options.compile:
+        loops["conventional exlg"] = partial(conventional, args, data, device)
+    env, floor_step, seconds = environment(device) | {"precision": precision}, floor(args, data, device), {}
+    stem = options.out / f"train-{device.type}{'-compiled' if options.compile else ''}"
+    about = (
+        f"- `{' '.join(['python benchmarks/bench_train.py', *switches])}` on {env['hardware']}, {env['threads']} "
+        f"threads, torch {env['torch']}, {precision}: {args.backbone}, batch {args.batch_size}, {epochs} epochs of "
+        f"{count:,} images."
     )
-    name = f"train-{device.type}" + "-compiled" * options.compile
-    write_json(options.out / f"{name}.json", {"format": 1, "env": env, "images": count, "seconds": seconds})
-    (options.out / f"{name}.md").write_text("\n".join(lines) + "\n")
-    print(*lines, sep="\n")
+    for name, loop in loops.items():
+        note(f"timing {name}")
+        try:
+            seconds[name] = beside_floor(loop, floor_step, count // args.batch_size, epochs, device)
+        except OSError as error:  # offline, the conventional loop may lack its language model
+            note(f"{name} is left out: {error}")
+        write_json(stem.with_suffix(".json"), {"format": 1, "env": env, "images": count, "seconds": seconds})
+        stem.with_suffix(".md").write_text("\n".join([*speed_lines(seconds, count), about, ""]))
+    print(stem.with_suffix(".md").read_text(), end="")
 
 
 if __name__ == "__main__":

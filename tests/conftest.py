@@ -46,3 +46,9 @@ def make_learner():
         return Learner(args, data), data
 
     return make
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """For tests of many runs, in which rendering would take most of the time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **options: path.touch())

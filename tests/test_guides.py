@@ -103,7 +103,7 @@ def test_a_new_method_is_one_file_and_one_line_and_runs_in_every_script(tmp_path
     assert {name: config["lambda_shrink"] for name, config in configs.items()} == dict.fromkeys(EXPERIMENTS, 0.5)
     plain = experiment("iid --method exlg --epochs 1 --limit 40 --image-size 8", out="plain")
     (folder,) = tmp_path.glob("runs/iid/*")
-    assert not torch.equal(load_model(folder).head.weight, load_model(plain.folder).head.weight)
+    assert not torch.equal(*(next(load_model(run).parameters()) for run in (folder, plain.folder)))
 
 
 def test_predictions_are_the_models_and_odd_names_stay_text(experiment, tmp_path, capsys):

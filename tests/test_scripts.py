@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -119,7 +120,8 @@ def test_a_script_carries_on_past_failures_and_ends_in_its_table(tmp_path):
     (result,) = tmp_path.glob("my runs/shortcut/*/result.json")
     accuracy = json.loads(result.read_text())["metrics"]["accuracy"]
     assert done.returncode == 1 and "3 of 6 commands failed" in done.stderr and "already finished" in done.stderr
-    assert done.stdout.startswith("Table 2") and f"ours missing {accuracy:.2f} (1)" in " ".join(done.stdout.split())
+    assert done.stdout.startswith("Table 2")
+    assert re.search(rf"ours +missing +(† )?{accuracy:.2f} \(1\)", done.stdout)
 
 
 def test_slurm_gets_a_task_for_each_command(tmp_path):

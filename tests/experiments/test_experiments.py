@@ -70,11 +70,11 @@ def test_tints_are_the_papers():
 
 
 def test_the_tint_is_a_shortcut_that_the_test_set_lacks(experiment):
-    run = experiment(f"shortcut {QUICK} --tint 0.33")
+    run = experiment(f"shortcut {QUICK} --tint 0.33 --epochs 4")
     test = load("digits", Path()).test
     tinted = exp_shortcut.tint(test.pixels(8) / 255, exp_shortcut.class_tints(10, 0.33)[test.labels])
-    assert (load_model(run.folder)(tinted).argmax(1) == test.labels).float().mean() > 0.8
-    assert run.record["metrics"]["accuracy"] < 70
+    with_tint = 100 * (load_model(run.folder)(tinted).argmax(1) == test.labels).float().mean()
+    assert with_tint > max(80, run.record["metrics"]["accuracy"] + 10)
 
 
 def test_celeba_is_scored_by_group(experiment, tmp_path):

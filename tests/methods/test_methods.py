@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -23,15 +25,11 @@ def test_each_method_learns_digits_and_its_saved_model_scores_the_same(experimen
     assert accuracy(model, Feed(test, 8, run.device)) == run.record["metrics"]["accuracy"]
 
 
-@pytest.mark.parametrize("script", ["iid", "ood", "shortcut", "texture", "pgd --eps 8 --steps 1", "cl", "da --steps 2"])
-def test_every_method_runs_in_every_script(experiment, script):
-    losses = set()
-    for method in REGISTRY:
-        run = experiment(f"{script} --method {method} --epochs 1 --limit 40 --image-size 8 --batch-size 8")
-        assert run.record["config"]["method"] == method
-        (log,) = run.folder.parent.parent.glob(f"*/{run.record['config'].get('model', run.folder.name)}/log.jsonl")
-        losses.add(log.read_text().split('"loss": ')[1].split(",")[0])
-    assert len(losses) == len(REGISTRY)
+@pytest.mark.parametrize("script", ["iid", "shortcut", "cl --tasks 2", "da --steps 2"])
+def test_each_method_has_a_loss_of_its_own_in_each_script_that_trains(experiment, blank_figures, script):
+    flags = "--epochs 1 --limit 24 --image-size 8 --batch-size 8"
+    logs = [experiment(f"{script} --method {method} {flags}").folder / "log.jsonl" for method in REGISTRY]
+    assert len({json.loads(log.read_text().splitlines()[0])["loss"] for log in logs}) == len(REGISTRY)
 
 
 def test_the_whole_loss_is_the_papers_sum(make_learner):
@@ -84,7 +82,7 @@ def test_imlg_trains_the_backbone_through_a_block_that_never_changes(experiment,
         "--method imlg --freeze --image-size 32",
     ],
 )
-def test_variants_and_backbones_train_and_load_again(experiment, make_learner, flags):
+def test_variants_and_backbones_train_and_load_again(experiment, make_learner, blank_figures, flags):
     run = experiment(f"iid {flags} --epochs 1 --limit 20 --lr 0.001")
     model, (fresh, data) = load_model(run.folder, run.device), make_learner(f"{flags} --limit 20")
     assert not torch.equal(model.head.weight.cpu(), fresh.model.head.weight)

@@ -5,6 +5,7 @@ a recorder that, like them, replays tensor operations and no Python.
 """
 
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
@@ -24,6 +25,7 @@ TINY = "--epochs 1 --limit 24 --image-size 8 --batch-size 8"
 COPIES = aten._to_copy, aten.copy_
 INDEXING = aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_
 SHAPED_BY_VALUES = aten.nonzero, aten.masked_select, aten._unique2, aten.bincount
+PLACES = {}  # each generator's device, by its address: an operation sees another Python object
 
 
 class DeviceFault(Exception):
@@ -38,9 +40,9 @@ class DeviceGenerator(torch.Generator):
 
     def __init__(self, device="cpu"):
         super().__init__()
-        self.place = torch.device(device)
+        PLACES[self._cdata] = torch.device(device)
 
-    device = property(lambda self: self.place)
+    device = property(lambda self: PLACES[self._cdata])
 
 
 class StrictDevice(TorchDispatchMode):
@@ -52,9 +54,9 @@ class StrictDevice(TorchDispatchMode):
         kwargs, kind = kwargs or {}, op.overloadpacket
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         target = kwargs.get("device") or (tensors[0].device if tensors else torch.device("cpu"))
-        generator = next((x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Generator)), None)
-        if generator and generator.device.type != target.type:
-            raise DeviceFault(f"{op} on {target} draws from a generator on {generator.device}")
+        generator = kwargs.get("generator")
+        if generator and (place := PLACES.get(generator._cdata, generator.device)).type != target.type:
+            raise DeviceFault(f"{op} on {target} draws from a generator on {place}")
         on_device = [x for x in tensors if x.is_meta]
         if not on_device and target.type != "meta":
             return op(*args, **kwargs)
@@ -73,7 +75,7 @@ class StrictDevice(TorchDispatchMode):
 
 
 @pytest.fixture
-def rehearse(experiment, monkeypatch):
+def rehearse(experiment, monkeypatch, blank_figures):
     """Runs a command on `meta`, and returns how many training steps it took."""
     strict, set_rate, require_finite, autocast = StrictDevice(), loop.set_rate, loop.require_finite, torch.autocast
 
@@ -89,6 +91,7 @@ def rehearse(experiment, monkeypatch):
         with pytest.raises(SystemExit):  # or text and features would be computed on `meta`, and cached
             experiment(f"{command} --device cpu --prepare")
         strict.steps = 0
+        PLACES.clear()
         with monkeypatch.context() as patch, strict:
             patch.setattr(devices, "DEVICES", "meta")
             patch.setattr(loop, "set_rate", start_step)
@@ -96,7 +99,7 @@ def rehearse(experiment, monkeypatch):
             patch.setattr(losses, "_obstacle", lambda device: None)  # the op has shapes for `meta`
             patch.setattr(torch, "Generator", DeviceGenerator)
             patch.setattr(torch, "autocast", lambda kind, *args, **options: autocast("cpu", *args, **options))
-            patch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda *_: None)
+            patch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", lambda *_: None)
             assert experiment(f"{command} --device meta").device.type == "meta"
         return strict.steps
 

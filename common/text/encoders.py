@@ -3,6 +3,8 @@
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -41,6 +43,9 @@ def load_encoder(model: str) -> tuple[Any, Any]:
     with loading(model) as path:
         import transformers
 
+        only_pieces = any(Path(path).glob("*.model")) and not Path(path, "tokenizer.json").exists()
+        if only_pieces and not (find_spec("sentencepiece") and transformers.utils.is_protobuf_available()):
+            raise UserError(f"the tokenizer of {model} needs the `sentencepiece` extra: pip install sentencepiece protobuf")
         config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:  # What transformers makes up if files are missing.

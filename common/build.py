@@ -46,13 +46,20 @@ def load(device_type: str) -> None:
 def cpu_library() -> Path:
     """The library for the widest vector instructions that torch finds on this CPU."""
     flags = KERNEL_FLAGS + VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
-    return _library("cpu", "op.cpp", "cpu_*.cpp", flags, ["c10", "torch_cpu"])
+    return _library("cpu", f"cpu-{_key(flags)}", "op.cpp", "cpu_*.cpp", flags, ["c10", "torch_cpu"])
 
 
 def cuda_library(architectures: Iterable[int]) -> Path:
-    """The library for these compute capabilities (90 is 9.0). Building it needs no GPU."""
-    flags = ["-O3", "-lineinfo"] + [f"-gencode=arch=compute_{n},code=sm_{n}" for n in sorted(set(architectures))]
-    return _library("cuda", "op_cuda.cpp", "cuda_*.cu", flags, ["c10", "c10_cuda", "torch_cpu"])
+    """A library for these compute capabilities (90 is 9.0). Building it needs no GPU.
+
+    Its name lists them, so one that was built for several kinds of GPU is found by a node with any of them.
+    """
+    wanted, prefix = set(map(str, architectures)), f"cuda-{_key()}-sm"
+    built = (set(path.stem.split("_")[1:]) for path in sorted(cache_dir().glob(f"ops/{prefix}_*.so")))
+    held = sorted(next((found for found in built if found >= wanted), wanted), key=int)
+    flags = ["-O3", "-lineinfo"] + [f"-gencode=arch=compute_{n},code=sm_{n}" for n in held]
+    stem = "_".join([prefix, *held])
+    return _library("cuda", stem, "op_cuda.cpp", "cuda_*.cu", flags, ["c10", "c10_cuda", "torch_cpu"])
 
 
 def find_compiler() -> list[str]:
@@ -85,12 +92,16 @@ def _find_ninja() -> str:
     return ninja
 
 
-def _library(kind: str, binding: str, kernels: str, flags: list[str], libraries: list[str]) -> Path:
+def _key(*more: object) -> str:
+    sources = sorted(path for path in SOURCES.iterdir() if path.suffix in (".h", ".cpp", ".cu"))
+    texts = [path.read_text(encoding="utf-8") for path in [*sources, Path(__file__)]]
+    return digest(texts, torch.__version__, platform.system(), platform.machine(), platform.libc_ver(), *more)
+
+
+def _library(kind: str, stem: str, binding: str, kernels: str, flags: list[str], libraries: list[str]) -> Path:
     files = {SOURCES / binding: [*BINDING_FLAGS, f"-I{TORCH / 'include'}"]}
     files |= dict.fromkeys(sorted(SOURCES.glob(kernels)), flags)
-    texts = [path.read_text(encoding="utf-8") for path in [*files, *sorted(SOURCES.glob("*.h")), Path(__file__)]]
-    key = digest(texts, flags, torch.__version__, platform.system(), platform.machine(), platform.libc_ver())
-    name = f"ops/{kind}-{key}.so"
+    name = f"ops/{stem}.so"
 
     def write(library: Path) -> None:
         if kind == "cuda":

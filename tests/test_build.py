@@ -146,6 +146,42 @@ def test_the_instruction_set_torch_and_the_sources_are_in_the_cache_key(compiler
     assert "native" not in compiler.read_text()
 
 
+@pytest.fixture
+def nvcc(compiler, cold, monkeypatch):
+    """The stand-in compiler as nvcc."""
+    monkeypatch.setattr(build, "find_nvcc", lambda: build.find_compiler()[0])
+    return compiler
+
+
+def loaded_on(capabilities, monkeypatch):
+    """The CUDA library that a node with these GPUs loads."""
+    loaded = []
+    monkeypatch.setattr(torch.ops, "load_library", loaded.append)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: divmod(capabilities[index], 10))
+    build.load("cuda")
+    return loaded[-1]
+
+
+def test_a_library_prepared_for_several_gpus_serves_a_node_with_any_of_them(nvcc, monkeypatch):
+    prepared = build.cuda_library([90, 120, 80])
+    assert all(f"code=sm_{n} " in nvcc.read_text() for n in (80, 90, 120))
+    build.cpu_library()
+    monkeypatch.setenv("CXX", "false")
+    for node in [80], [90, 90], [120], [90, 80], [80, 90, 120]:
+        assert loaded_on(node, monkeypatch) == str(prepared)
+
+
+def test_a_library_is_not_used_for_a_gpu_or_a_torch_that_it_was_not_built_for(nvcc, monkeypatch):
+    libraries = {str(build.cuda_library([n])) for n in (80, 90)}
+    for node in [86], [80, 90]:
+        nvcc.unlink()
+        libraries.add(loaded_on(node, monkeypatch))
+        assert all(f"code=sm_{n} " in nvcc.read_text() for n in node)
+    monkeypatch.setattr(torch, "__version__", "9.9")
+    assert len({*libraries, loaded_on([80], monkeypatch)}) == 5
+
+
 def test_after_a_killed_build_one_of_two_ranks_builds(compiler, cold):
     (cold / "hold").touch()
     killed = start_build()

@@ -3,7 +3,6 @@
 The text is frozen. A row labelled -100 is ignored. docs/losses.md has the formulas and the edge cases.
 """
 
-import copy
 import functools
 import math
 import warnings
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from . import build, reference
 from .reference import IGNORE
@@ -19,19 +19,18 @@ from .reference import IGNORE
 BACKENDS = ("auto", "fused", "torch")
 FORMS = ("gram", "cosine")
 TAU = 1 / 0.07
-MOST_GRAM_ROWS = 2048  # with more text rows than this, their similarities are computed by batch and not looked up
 
 
 class _TextLosses(nn.Module):
-    """Holds the tables, and chooses the backend each time they land on a device: never in `forward`."""
+    """Holds the tables, and chooses the backend each time they land on a device: never in `forward`.
+
+    Both backends read the tables themselves at each call, so any change to one takes effect.
+    """
 
     backend: str  # "fused" or "torch", for the device that the module is on
     text: Tensor | None
     mean: Tensor | None
     var: Tensor | None
-    _fused_text: Tensor | None
-    _gram: Tensor | None
-    _gaussians: Tensor | None
 
     def __init__(
         self, text: Tensor | None, mean: Tensor | None, var: Tensor | None, backend: str, normalize: str, tau: float
@@ -51,20 +50,7 @@ class _TextLosses(nn.Module):
         self._prepare()
 
     def _prepare(self) -> None:
-        """Choose the backend, and make the tables that the op reads."""
         self.backend = _choose_backend(self.requested, next(self.buffers()).device)
-        for name in ("_fused_text", "_gram", "_gaussians"):
-            self.register_buffer(name, None, persistent=False)
-        if self.backend == "fused":
-            self._make_tables()
-
-    def _make_tables(self) -> None:
-        if self.text is not None:
-            text = reference.unit_rows(self.text.double()) if self.normalize == "cosine" else self.text.double()
-            self._fused_text = text.float()
-            self._gram = (text @ text.T).float() if len(text) <= MOST_GRAM_ROWS else None
-        if self.mean is not None:
-            self._gaussians = torch.ops.langguide.pack_gaussians(self.mean, self.var)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow `.to()` and its kin to another device, but stay float32: half precision would lose the variances."""
@@ -77,29 +63,38 @@ class _TextLosses(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._prepare()  # this process may not have loaded the op, or may have other vector instructions
+        self._prepare()  # this process may not have loaded the op
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
+        """Load the tables that a state dict holds. None is missed, since `state_dict()` leaves them out."""
+        offered = {name for name, _ in self.named_buffers(remove_duplicate=False) if prefix + name in state_dict}
+        self._non_persistent_buffers_set -= offered
+        try:
+            super()._load_from_state_dict(state_dict, prefix, *arguments, **options)
+        finally:
+            self._non_persistent_buffers_set |= offered
 
     def _losses(self, features: Any, text_rows: Any, embeddings: Any, labels: Any) -> tuple[Any, Any]:
         """The alignment and Gaussian losses. Pass None as the input and labels of one that is not wanted."""
         tables: dict[str, Any] = self._buffers  # as attributes they would cost a tenth of a small call
-        text, mean, wide = tables["text"], tables["mean"], False
+        text, mean, var, suited = tables["text"], tables["mean"], tables["var"], True
         if features is not None:
             text_rows = _checked("features", features, text_rows, text)
-            wide |= features.dtype == torch.float64
+            suited &= features.dtype != torch.float64 and _is_frozen(text)
         if embeddings is not None:
             labels = _checked("embeddings", embeddings, labels, mean)
-            wide |= embeddings.dtype == torch.float64
+            suited &= embeddings.dtype != torch.float64 and _is_frozen(mean) and _is_frozen(var)
             if embeddings.shape[1] != mean.shape[1]:
                 raise ValueError(f"the embeddings have width {embeddings.shape[1]} but the text has {mean.shape[1]}")
-        if self.backend == "fused" and (not wide or self.requested == "fused"):
-            first = features, text_rows, tables["_fused_text"], tables["_gram"], self.normalize == "cosine"
-            second = embeddings, labels, mean, tables["_gaussians"], self.tau
-            return torch.ops.langguide.losses.default(*first, *second)
+        if self.backend == "fused" and (suited or self.requested == "fused") and not _is_transformed():
+            cosine = self.normalize == "cosine"
+            op = torch.ops.langguide.losses.default
+            return op(features, text_rows, text, cosine, embeddings, labels, mean, var, self.tau)
         alignment = gaussian = None
         if features is not None:
             alignment = reference.alignment_loss(features, _in_range(text_rows, text), text, self.normalize)
         if embeddings is not None:
-            gaussian = reference.gaussian_loss(embeddings, _in_range(labels, mean), mean, tables["var"], self.tau)
+            gaussian = reference.gaussian_loss(embeddings, _in_range(labels, mean), mean, var, self.tau)
         return alignment, gaussian
 
 
@@ -152,6 +147,21 @@ def _frozen(name: str, table: Tensor) -> Tensor:
     return table.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
 
 
+def _is_frozen(table: Tensor) -> bool:
+    """Whether a table is still as `_frozen` made it. A caller may have put another in its place."""
+    return table.dtype == torch.float32 and not table.requires_grad
+
+
+def _is_transformed() -> bool:
+    """Whether the call is being exported, which must not need our library, or transformed in a way the op cannot be."""
+    return (
+        torch.compiler.is_exporting()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
 def _checked(name: str, inputs: Tensor, labels: Tensor, table: Tensor) -> Tensor:
     """The labels as int64, after the checks that need no values."""
     if inputs.dim() != 2 or inputs.shape[1] == 0 or labels.shape != inputs.shape[:1]:
@@ -167,7 +177,7 @@ def _checked(name: str, inputs: Tensor, labels: Tensor, table: Tensor) -> Tensor
 
 def _in_range(labels: Tensor, table: Tensor) -> Tensor:
     """Name a bad label, as the op does, where reading it stalls no GPU and breaks no graph."""
-    if labels.is_cpu and not torch.compiler.is_compiling():
+    if labels.is_cpu and not torch.compiler.is_compiling() and not _is_transformed():
         bad = labels[(labels != IGNORE) & ((labels < 0) | (labels >= len(table)))]
         if len(bad):
             raise IndexError(f"label {int(bad[0])} is out of range for {len(table)} text rows")
@@ -206,12 +216,9 @@ def _disagreement(device: torch.device) -> str | None:
     """Hold the op against the definitions on small batches that between them take every path through the kernels."""
     draw = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
     for rows, width, classes, form in [(19, 70, 21, "gram"), (260, 20, 400, "gram"), (260, 130, 5, "cosine")]:
-        plain = LanguageLoss(
-            draw(classes, 9), draw(classes, 33) / 8, draw(classes, 33).square() / 99, "torch", normalize=form
-        )
-        fused = copy.deepcopy(plain).to(device)
-        fused.backend = "fused"
-        fused._make_tables()
+        tables = draw(classes, 9), draw(classes, 33) / 8, draw(classes, 33).square() / 99
+        plain, fused = (LanguageLoss(*tables, "torch", normalize=form) for _ in range(2))
+        fused.to(device).backend = "fused"
         batch, results = (draw(rows, width), draw(rows, 33), torch.arange(rows) % classes), []
         for module, place in (fused, device), (plain, "cpu"):
             features, embeddings, labels = (x.to(place, copy=True) for x in batch)

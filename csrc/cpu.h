@@ -4,14 +4,15 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <vector>
 
 #include "losses.h"
 
 namespace langguide::cpu {
 
-// Floats in a register, and registers across a panel: the strip of columns that one tile of a product covers.
+// Floats in a register, and registers across a tile: the part of a product that is summed without leaving them.
 #if defined(__AVX512F__)
-constexpr int kLanes = 16, kVectors = 2;
+constexpr int kLanes = 16, kVectors = 4;
 #elif defined(__AVX2__)
 constexpr int kLanes = 8, kVectors = 2;
 #elif defined(__aarch64__)
@@ -19,8 +20,8 @@ constexpr int kLanes = 4, kVectors = 4;
 #else
 constexpr int kLanes = 4, kVectors = 2;
 #endif
-constexpr int64_t kPanel = kLanes * kVectors;
 constexpr int64_t kTileRows = 6;
+constexpr int64_t kPanel = 64;  // the right factor of a product is a panel: rows of this many floats, end to end
 
 using Vector = float __attribute__((vector_size(4 * kLanes)));
 
@@ -32,55 +33,73 @@ inline Vector load(const float* from) {
 
 inline void store(float* to, Vector v) { std::memcpy(to, &v, sizeof v); }
 
-inline int64_t whole_panels(int64_t columns) { return ceil_div(columns, kPanel) * kPanel; }
+inline int64_t whole_vectors(int64_t count) { return ceil_div(count, kLanes) * kLanes; }
 
-// Summed in T, in a fixed order, over enough registers to hide the latency of each addition.
+// Summed in T, in a fixed order. Defined for float and double.
 template <class T>
-T dot(const float* a, const float* b, int64_t count) {
-  constexpr int kWays = 4, kEach = sizeof(Vector) / sizeof(T);
-  typedef T Sums __attribute__((vector_size(sizeof(Vector))));
-  typedef float Floats __attribute__((vector_size(sizeof(float) * kEach)));
-  const auto read = [](const float* from) {
-    Floats v;
-    std::memcpy(&v, from, sizeof v);
-    return __builtin_convertvector(v, Sums);
-  };
-  Sums sums[kWays] = {};
-  int64_t i = 0;
-  for (; i + kWays * kEach <= count; i += kWays * kEach)
-    for (int way = 0; way < kWays; ++way) sums[way] += read(a + i + way * kEach) * read(b + i + way * kEach);
-  const Sums all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  T total = 0;
-  for (int j = 0; j < kEach; ++j) total += all[j];
-  for (; i < count; ++i) total += T(a[i]) * T(b[i]);
-  return total;
-}
+T dot(const float* a, const float* b, int64_t count);
 
-// A scratch matrix. Its rows are whole panels long, and an odd number of them, so that they spread over the cache.
+// 1 / |row| at any scale, or zero for a null row.
+float inverse_length_of(const float* row, int64_t width);
+
+// A scratch matrix. Its rows are an odd number of cache lines long, so that they spread over the cache.
 struct Rows {
   int64_t stride;
   float* data;
   Rows(int64_t rows, int64_t columns, Context& context)
-      : stride((ceil_div(columns, kPanel) | 1) * kPanel), data(context.take<float>(rows * stride)) {}
+      : stride((ceil_div(columns, 16) | 1) * 16), data(context.take<float>(rows * stride)) {}
   float* operator[](int64_t row) const { return data + row * stride; }
 };
 
-// The left factor of a product, read one element at a time.
+// A scratch matrix that is cut into panels.
+struct Panels {
+  int64_t rows, columns;
+  float* data;
+  Panels(int64_t rows, int64_t columns, Context& context)
+      : rows(rows), columns(columns), data(context.take<float>(rows * count() * kPanel)) {}
+  int64_t count() const { return ceil_div(columns, kPanel); }
+  int64_t width(int64_t panel) const { return std::min(kPanel, columns - panel * kPanel); }
+  float* operator[](int64_t panel) const { return data + panel * rows * kPanel; }
+};
+
+// The left factor of a product. It is read an element at a time, so it needs no packing.
 struct Left {
   const float* data;
   int64_t row_stride, depth_stride = 1;
+  Left at(int64_t row, int64_t k = 0) const {
+    return {data + row * row_stride + k * depth_stride, row_stride, depth_stride};
+  }
 };
 
-// The right factor, read one panel's row at a time: its last panel must be readable to the end.
-struct Right {
-  const float* data;
-  int64_t depth_stride, panel_stride = kPanel;
+// out[rows, columns] = left[rows, depth] panel[depth, columns]. The panel is read in whole vectors.
+struct Product {
+  int64_t rows, depth, columns;
+  Left left;
+  const float* panel;
+  float* out;
+  int64_t out_stride = kPanel;
+  bool add = false;             // to what `out` holds
+  bool lower = false;           // skip the vectors that lie wholly above the diagonal
+  const float* next = nullptr;  // a panel to fetch meanwhile
 };
 
-// out[rows, columns] = a b, or += with `add`. An element's value does not depend on how the rows are split.
-void multiply(int64_t rows, int64_t columns, int64_t depth, Left a, Right b, float* out, int64_t out_stride, bool add);
+// An element's value does not depend on how the rows and columns are split between calls.
+void multiply(const Product& p);
 
+// to = factor * from, padded with zeros to whole vectors. With a factor of zero, `from` is not read.
+inline void copy_scaled(const float* from, float factor, int64_t count, float* to) {
+  const int64_t filled = factor == 0 ? 0 : count;
+  int64_t i = 0;
+  for (; i + kLanes <= filled; i += kLanes) store(to + i, factor * load(from + i));
+  for (int64_t rest = i; rest < count; rest += kLanes) store(to + rest, Vector{});
+  for (; i < filled; ++i) to[i] = factor * from[i];
+}
+
+// to[c][r] = from[r][c].
 void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to, int64_t to_stride);
+
+// Column r of the panel becomes factors[r] * from[r], or zeros if that factor is zero. So do the padding columns.
+void pack_columns(Left from, const float* factors, int64_t rows, int64_t depth, float* panel);
 
 // Threads pay once each has about this many multiply-adds to do. An element-wise step counts as kStep of them.
 constexpr int64_t kThreadWork = 200'000, kStep = 16;
@@ -102,19 +121,15 @@ void parallel(int64_t count, int64_t work, Context& context, Task task) {
   run(0);
 }
 
-// Rows in a block: an equal number of blocks for each worker, each small enough to stay in the second-level cache.
-inline int64_t block_rows(int64_t rows, int64_t work, const Context& context) {
-  constexpr int64_t kMost = 192;
-  const int64_t workers = workers_for(work, context);
-  return std::max(kTileRows, ceil_div(rows, workers * ceil_div(rows, workers * kMost)));
-}
-
-// Calls task(first row, rows, worker) for each block.
+// Calls task(first row, rows) for blocks of rows: an equal number for each worker, each small enough to stay in the
+// second-level cache.
 template <class Task>
 void parallel_rows(int64_t rows, int64_t work, Context& context, Task task) {
-  const int64_t block = block_rows(rows, work, context);
+  constexpr int64_t kMost = 144;
+  const int64_t workers = workers_for(work, context);
+  const int64_t block = std::max(kTileRows, ceil_div(rows, workers * ceil_div(rows, workers * kMost)));
   parallel(ceil_div(rows, block), work, context,
-           [&](int64_t index, int64_t worker) { task(index * block, std::min(block, rows - index * block), worker); });
+           [&](int64_t index, int64_t) { task(index * block, std::min(block, rows - index * block)); });
 }
 
 // The divisor of both losses: the number of rows that are not ignored, and at least one.
@@ -122,24 +137,27 @@ inline double kept_rows(const Batch& p) {
   return std::max<int64_t>(1, p.rows - std::count(p.labels, p.labels + p.rows, kIgnore));
 }
 
-// Fills a row of V: zeros if it is ignored, and of unit length for the cosine form. Returns 1 / |row|, or zero.
-inline float read_features(const Alignment& p, const Rows& v, int64_t i) {
-  const int64_t width = p.labels[i] == kIgnore ? 0 : p.width;
-  const float* x = static_cast<const float*>(p.data) + i * p.width;
-  const float inverse = inverse_length(dot<float>(x, x, width)), factor = p.cosine ? inverse : 1;
-  float* row = v[i];
-  for (int64_t d = 0; d < width; ++d) row[d] = factor * x[d];
-  std::fill(row + width, row + v.stride, 0.f);
-  return inverse;
+// A row of the input, or null if it is ignored.
+inline const float* input_row(const Batch& p, int64_t i) {
+  return p.labels[i] == kIgnore ? nullptr : static_cast<const float*>(p.data) + i * p.width;
 }
 
-// Fills a row with the text vector of `label`, or with zeros.
-inline void read_text(const Alignment& p, int64_t label, const Rows& text, int64_t row) {
-  std::fill_n(text[row], text.stride, 0.f);
-  if (label != kIgnore) std::copy_n(p.text + label * p.text_width, p.text_width, text[row]);
-}
+// A matrix whose rows become unit rows when they are multiplied by `inverse`, which is zero for one with no part.
+struct Directions {
+  Left rows;
+  int64_t count, width;
+  float *inverse, *size;
+};
 
-// Writes the gradient, and each row's terms.
-void linear_alignment(const Alignment& p, RowTerms* terms, Context& context);
+// The batch's distinct labels. Rows of one class share their row of T, so the text side is computed by class.
+struct Classes {
+  std::vector<int64_t> labels, of_row;
+  std::vector<int64_t> members, starts;  // class c has the rows members[starts[c]] to members[starts[c + 1] - 1]
+  explicit Classes(const Batch& p);
+};
+
+// Writes the gradient, and each row's terms. `text` has a row for each class.
+void linear_alignment(const Alignment& p, const Directions& v, const Classes& classes, const Directions& text,
+                      RowTerms* terms, Context& context);
 
 }  // namespace langguide::cpu

@@ -1,21 +1,16 @@
-// The Gaussian text loss on the CPU. Each block of rows passes over the classes once, with an online softmax.
+// The Gaussian text loss on the CPU. Blocks of rows pass over the classes once, with an online softmax.
+//
+// A block is held transposed, as a panel with a lane for each row. That makes `mean` and `var` the left factors of
+// both products, so they are read where they lie. Threads share out strips of their columns, each reading only its own.
 #include <numeric>
-#include <vector>
 
 #include "cpu.h"
 
 namespace langguide::cpu {
 namespace {
 
-constexpr int64_t kClasses = 384;           // classes whose logits are held at a time
-constexpr int64_t kCachedFloats = 1 << 16;  // a table this small stays in the second-level cache
-
-// The table holds [mean, var] twice, once as the right factor of each product, in the order it is read.
-// Both start at these offsets for the chunk of classes that begins at `first`.
-int64_t logits_offset(int64_t first, int64_t width) { return first * 2 * width; }
-int64_t average_offset(int64_t first, int64_t classes, int64_t width) {
-  return logits_offset(whole_panels(classes), width) + first * whole_panels(2 * width);
-}
+constexpr int64_t kClasses = 96;  // the most in a chunk, whose strips stay in the cache from one product to the next
+constexpr int64_t kStrip = 256;   // the most columns in a strip
 
 // e^x for x <= 0, to float32's precision: 2^n times a Taylor series in x - n ln 2. NaN stays NaN.
 Vector exp_of(Vector x) {
@@ -29,111 +24,153 @@ Vector exp_of(Vector x) {
   return x < -60.f ? Vector{} : series * power;  // smaller weights change no sum, and would breed slow denormals
 }
 
-struct Softmax {
-  float most = -INFINITY, total = 0;
+// Up to kPanel rows of the batch, and their scratch memory.
+struct Block {
+  const Gaussian& p;
+  const int64_t strips, strip_width;
+  int64_t first = 0, rows = 0;
+  float *z, *squares, *sums;  // panels of z = tau x / |x|, of z^2 / 2, and of the weighted sum of mean + z var
+  float* logits;              // a panel for each strip's share; the first then becomes the softmax's weights
+  float inverse[kPanel], most[kPanel], total[kPanel], shrink[kPanel];
 
-  // Turns the logits into weights, and returns the factor that brings earlier weights to the same scale.
-  float absorb(float* logits, int64_t count) {
-    const int64_t padded = whole_panels(count);
-    std::fill(logits + count, logits + padded, -INFINITY);
-    const float before = most;
-    Vector highest = load(logits), sums = {};
-    for (int64_t k = kLanes; k < padded; k += kLanes) highest = load(logits + k) > highest ? load(logits + k) : highest;
-    for (int lane = 0; lane < kLanes; ++lane) most = std::max(most, float(highest[lane]));
-    for (int64_t k = 0; k < padded; k += kLanes) {
-      const Vector weights = exp_of(load(logits + k) - most);
-      store(logits + k, weights);
-      sums += weights;
+  static int64_t floats(int64_t width) { return (3 * width + ceil_div(width, kStrip) * kClasses) * kPanel; }
+
+  Block(const Gaussian& p, float* scratch)
+      : p(p),
+        strips(ceil_div(p.width, kStrip)),
+        strip_width(whole_vectors(ceil_div(p.width, strips))),
+        z(scratch),
+        squares(z + p.width * kPanel),
+        sums(squares + p.width * kPanel),
+        logits(sums + p.width * kPanel) {}
+
+  void expand(int64_t strip) {
+    const int64_t start = strip * strip_width, width = std::min(strip_width, p.width - start);
+    const Left x = Left{static_cast<const float*>(p.data), p.width}.at(first, start);
+    pack_columns(x, inverse, rows, width, z + start * kPanel);
+    const float tau = p.tau;
+    each_vector(start, width, [z = z, squares = squares, tau](int64_t at, int64_t) {
+      const Vector scaled = tau * load(z + at);
+      store(z + at, scaled);
+      store(squares + at, scaled * scaled / 2);
+    });
+  }
+
+  // The strip's share of the logits of `count` classes, from class k on.
+  void score(int64_t strip, int64_t k, int64_t count) {
+    const int64_t start = strip * strip_width, width = std::min(strip_width, p.width - start);
+    float* out = logits + strip * kClasses * kPanel;
+    const int64_t at = k * p.width + start, lanes = whole_vectors(rows);
+    multiply({count, width, lanes, {p.mean + at, p.width}, z + start * kPanel, out});
+    multiply({count, width, lanes, {p.var + at, p.width}, squares + start * kPanel, out, kPanel, true});
+  }
+
+  // Turns one vector of rows' logits into weights, and finds the factor that brings earlier sums to the same scale.
+  void absorb(int64_t lane, int64_t count, bool fresh) {
+    float* own = logits + lane;
+    const Vector before = fresh ? Vector{} - INFINITY : load(most + lane);
+    Vector highest = before, sum = {};
+    for (int64_t k = 0; k < count; ++k) {
+      Vector logit = load(own + k * kPanel);
+      for (int64_t strip = 1; strip < strips; ++strip) logit += load(own + (strip * kClasses + k) * kPanel);
+      store(own + k * kPanel, logit);
+      highest = logit > highest ? logit : highest;
     }
-    const float shrink = expf(before - most);
-    total *= shrink;
-    for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
-    return shrink;
+    for (int64_t k = 0; k < count; ++k) {
+      const Vector weight = exp_of(load(own + k * kPanel) - highest);
+      store(own + k * kPanel, weight);
+      sum += weight;
+    }
+    const Vector factor = exp_of(before - highest);
+    store(most + lane, highest);
+    store(shrink + lane, factor);
+    store(total + lane, fresh ? sum : load(total + lane) * factor + sum);
+  }
+
+  // Adds those classes to the strip's sums. After the last class, the sums move to the gradient's rows.
+  void average(int64_t strip, int64_t k, int64_t count) {
+    constexpr int64_t kBand = 48;  // whole tiles and whole cache lines
+    alignas(64) float mean[kBand * kPanel], var[kBand * kPanel];
+    const int64_t end = std::min((strip + 1) * strip_width, p.width), lanes = whole_vectors(rows);
+    for (int64_t start = strip * strip_width; start < end; start += kBand) {
+      const int64_t width = std::min(kBand, end - start), at = k * p.width + start;
+      multiply({width, count, lanes, {p.mean + at, 1, p.width}, logits, mean});
+      multiply({width, count, lanes, {p.var + at, 1, p.width}, logits, var});
+      const float *own_z = z + start * kPanel, *earlier = sums + start * kPanel;
+      const bool last = k + count == p.classes;
+      float* out = last ? mean : sums + start * kPanel;
+      each_vector(0, width, [&](int64_t i, int64_t lane) {
+        const Vector sum = load(mean + i) + load(own_z + i) * load(var + i);
+        store(out + i, k == 0 ? sum : sum + load(earlier + i) * load(shrink + lane));
+      });
+      if (last) transpose(mean, kPanel, width, rows, p.gradient + first * p.width + start, p.width);
+    }
+  }
+
+  // Turns the row's weighted sum into its gradient, and returns its loss.
+  float finish(int64_t i, float kept) const {
+    const int64_t width = p.width;
+    const float* x = input_row(p, first + i);
+    float* out = p.gradient + (first + i) * width;
+    if (!x) {
+      std::fill_n(out, width, 0.f);
+      return 0;
+    }
+    const float *target = p.mean + p.labels[first + i] * width, share = 1 / total[i], unit = inverse[i];
+    for (int64_t d = 0; d < width; ++d) out[d] = out[d] * share - target[d];
+    const float radial = dot<float>(x, out, width) * unit, scale = p.tau / kept * unit;
+    for (int64_t d = 0; d < width; ++d) out[d] = scale * (out[d] - radial * (unit * x[d]));
+    return most[i] - p.tau * (unit * dot<float>(x, target, width)) + logf(total[i]);
+  }
+
+  // Calls body(offset, lane) for the vectors in use of `count` rows of a panel.
+  template <class Body>
+  void each_vector(int64_t start, int64_t count, Body body) const {
+    const int64_t lanes = rows;
+    for (int64_t d = start; d < start + count; ++d)
+      for (int64_t lane = 0; lane < lanes; lane += kLanes) body(d * kPanel + lane, lane);
+  }
+
+  // `work` is what its stages may share out between threads: zero keeps them on this one.
+  void run(int64_t work, float kept, float* losses, Context& context) {
+    const auto stage = [&](int64_t count, auto task) {
+      const int64_t workers = std::min(count, workers_for(work, context));  // each keeps its strips, and their cache
+      parallel(workers, work, context, [&](int64_t worker, int64_t) {
+        for (int64_t i = count * worker / workers; i < count * (worker + 1) / workers; ++i) task(i);
+      });
+    };
+    stage(rows, [&](int64_t i) { inverse[i] = inverse_length_of(input_row(p, first + i), p.width); });
+    const int64_t chunk = ceil_div(p.classes, ceil_div(p.classes, kClasses));
+    for (int64_t k = 0; k < p.classes; k += chunk) {
+      const int64_t count = std::min(chunk, p.classes - k);
+      stage(strips, [&](int64_t strip) {
+        if (k == 0) expand(strip);
+        score(strip, k, count);
+      });
+      stage(ceil_div(rows, kLanes), [&](int64_t vector) { absorb(vector * kLanes, count, k == 0); });
+      stage(strips, [&](int64_t strip) { average(strip, k, count); });
+    }
+    stage(rows, [&](int64_t i) { losses[first + i] = finish(i, kept); });
   }
 };
 
-// Writes [z, z^2 / 2], with z = tau x / |x|, and returns tau / |x|. An ignored row counts as zeros.
-float expand_row(const Gaussian& p, int64_t row, float* query) {
-  const int64_t width = p.width;
-  const float* x = static_cast<const float*>(p.data) + row * width;
-  if (p.labels[row] == kIgnore) {
-    std::fill_n(query, 2 * width, 0.f);
-    return 0;
-  }
-  const float factor = p.tau * inverse_length(dot<float>(x, x, width));
-  for (int64_t d = 0; d < width; ++d) {
-    const float z = factor * x[d];
-    query[d] = z;
-    query[width + d] = z * z / 2;
-  }
-  return factor;
-}
-
-// Writes the row's gradient from the weighted sum of [mean, var], and returns its loss.
-float finish_row(const Gaussian& p, int64_t row, float factor, float* sum, Softmax softmax, float kept) {
-  const int64_t width = p.width;
-  float* out = p.gradient + row * width;
-  if (p.labels[row] == kIgnore) {
-    std::fill_n(out, width, 0.f);
-    return 0;
-  }
-  const float *x = static_cast<const float*>(p.data) + row * width, *target = p.mean + p.labels[row] * width;
-  const float share = 1 / softmax.total, inverse = factor / p.tau, scale = factor / kept;
-  for (int64_t d = 0; d < width; ++d) sum[d] = (sum[d] + factor * x[d] * sum[width + d]) * share - target[d];
-  const float radial = dot<float>(x, sum, width) * inverse * inverse;
-  for (int64_t d = 0; d < width; ++d) out[d] = scale * (sum[d] - radial * x[d]);
-  return softmax.most - factor * dot<float>(x, target, width) + logf(softmax.total);
-}
-
 }  // namespace
 
-int64_t Context::table_size(int64_t classes, int64_t width) { return average_offset(classes, classes, width); }
-
-void pack_gaussians(const float* rows, int64_t classes, int64_t width, float* table) {
-  const int64_t depth = 2 * width;
-  std::fill_n(table, Context::table_size(classes, width), 0.f);
-  for (int64_t k = 0; k < classes; k += kPanel)
-    transpose(rows + k * depth, depth, std::min(kPanel, classes - k), depth, table + logits_offset(k, width), kPanel);
-  for (int64_t first = 0; first < classes; first += kClasses) {
-    const int64_t count = std::min(kClasses, classes - first);
-    float* to = table + average_offset(first, classes, width);
-    for (int64_t d = 0; d < depth; d += kPanel)
-      for (int64_t k = first; k < first + count; ++k, to += kPanel)
-        std::copy_n(rows + k * depth + d, std::min(kPanel, depth - d), to);
-  }
-}
-
 void gaussian(const Gaussian& p, Context& context) {
-  const int64_t depth = 2 * p.width, work = p.rows * depth * (2 * p.classes + kStep);
-  // Tall blocks share the cost of reading the table. A small table stays in the cache, and then short ones do too.
-  const bool cached = Context::table_size(p.classes, p.width) <= kCachedFloats;
-  const int64_t block = cached ? 2 * kTileRows : block_rows(p.rows, work, context), blocks = ceil_div(p.rows, block);
-  const int64_t held = block * std::min(workers_for(work, context), blocks);
-  const Rows queries(held, depth, context), logits(held, std::min(kClasses, p.classes), context);
-  const Rows sums = p.classes <= kClasses ? queries : Rows(held, depth, context);  // one chunk reads its queries once
+  const int64_t work = p.rows * p.width * 4 * (p.classes + kStep), workers = workers_for(work, context);
+  // Threads take whole blocks if there are enough, and share a block's strips if there are enough of those.
+  // Failing both, the blocks get shorter.
+  const bool by_strip = ceil_div(p.rows, kPanel) < workers && workers <= ceil_div(p.width, kStrip);
+  const int64_t height = by_strip ? kPanel : std::min(kPanel, whole_vectors(ceil_div(p.rows, workers)));
+  const int64_t blocks = ceil_div(p.rows, height);
+  const Rows scratch(by_strip ? 1 : std::min(blocks, workers), Block::floats(p.width), context);
   const double kept = kept_rows(p);
   float* losses = context.take<float>(p.rows);
-
-  parallel(blocks, work, context, [&](int64_t index, int64_t worker) {
-    const int64_t start = index * block, rows = std::min(block, p.rows - start), own = worker * block;
-    std::vector<Softmax> softmax(rows);
-    std::vector<float> factor(rows);
-    for (int64_t i = 0; i < rows; ++i) factor[i] = expand_row(p, start + i, queries[own + i]);
-    for (int64_t first = 0; first < p.classes; first += kClasses) {
-      const int64_t count = std::min(kClasses, p.classes - first);
-      const Right by_class{p.table + logits_offset(first, p.width), kPanel, depth * kPanel};
-      multiply(rows, count, depth, {queries[own], queries.stride}, by_class, logits[own], logits.stride, false);
-      for (int64_t i = 0; i < rows; ++i) {
-        const float shrink = softmax[i].absorb(logits[own + i], count);
-        float* sum = sums[own + i];
-        if (first > 0 && shrink != 1)
-          for (int64_t d = 0; d < depth; ++d) sum[d] *= shrink;
-      }
-      const Right by_width{p.table + average_offset(first, p.classes, p.width), kPanel, count * kPanel};
-      multiply(rows, depth, count, {logits[own], logits.stride}, by_width, sums[own], sums.stride, first > 0);
-    }
-    for (int64_t i = 0; i < rows; ++i)
-      losses[start + i] = finish_row(p, start + i, factor[i], sums[own + i], softmax[i], kept);
+  parallel(blocks, by_strip ? 0 : work, context, [&](int64_t index, int64_t worker) {
+    Block block(p, scratch[worker]);
+    block.first = index * height;
+    block.rows = std::min(height, p.rows - block.first);
+    block.run(by_strip ? work : 0, kept, losses, context);
   });
   *p.loss = std::accumulate(losses, losses + p.rows, 0.0) / kept;
 }

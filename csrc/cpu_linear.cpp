@@ -1,142 +1,172 @@
-// The alignment loss on the CPU in time linear in N: the sums and the W V of cpu_alignment.cpp, with the products
-// regrouped so that none is N x N.
-#include <unordered_map>
-#include <vector>
-
+// The alignment loss on the CPU in time linear in N: the sums and the gradient of cpu_alignment.cpp, with the products
+// regrouped so that none is N x N. H and U are the unit rows of the features and of the classes' text.
 #include "cpu.h"
 
 namespace langguide::cpu {
 namespace {
 
-// a b, into a new matrix that can be the right factor of another product.
-Rows product(int64_t rows, int64_t columns, int64_t depth, Left a, const Rows& b, Context& context) {
-  const Rows out(rows, columns, context);
-  parallel_rows(rows, rows * columns * depth, context, [&](int64_t start, int64_t count, int64_t) {
-    const Left block{a.data + start * a.row_stride, a.row_stride, a.depth_stride};
-    multiply(count, whole_panels(columns), depth, block, {b.data, b.stride}, out[start], out.stride, false);
-  });
-  return out;
+// Row k of `to` becomes factor * from.
+void set_row(const Panels& to, int64_t k, const float* from, float factor) {
+  for (int64_t panel = 0; panel < to.count(); ++panel)
+    copy_scaled(from + panel * kPanel, factor, to.width(panel), to[panel] + k * kPanel);
 }
 
-// x' diag(weight) x. It takes the rows a cached chunk at a time, computes the lower triangle and mirrors it.
+// out[rows, b.columns] = a b.
+void multiply_rows(int64_t rows, Left a, const Panels& b, float* out, int64_t stride) {
+  for (int64_t panel = 0; panel < b.count(); ++panel)
+    multiply({.rows = rows,
+              .depth = b.rows,
+              .columns = b.width(panel),
+              .left = a,
+              .panel = b[panel],
+              .out = out + panel * kPanel,
+              .out_stride = stride,
+              .next = b[(panel + 1) % b.count()]});
+}
+
+// Calls use(i, row) with each row of x b, while it is in the cache.
+template <class Use>
+void each_row_of_product(const Directions& x, const Panels& b, Context& context, Use use) {
+  constexpr int64_t kBlock = 16 * kTileRows;
+  const int64_t blocks = ceil_div(x.count, kBlock), work = x.count * b.rows * b.columns;
+  const Rows scratch(std::min(blocks, workers_for(work, context)) * kBlock, b.columns, context);
+  parallel(blocks, work, context, [&](int64_t index, int64_t worker) {
+    const int64_t first = index * kBlock, rows = std::min(kBlock, x.count - first);
+    multiply_rows(rows, x.rows.at(first), b, scratch[worker * kBlock], scratch.stride);
+    for (int64_t i = 0; i < rows; ++i) use(first + i, scratch[worker * kBlock + i]);
+  });
+}
+
+// H' diag(weight) H. It takes the rows a cached chunk at a time, computes the lower triangle and mirrors it.
 template <class Weight>
-Rows second_moments(const Rows& x, int64_t rows, int64_t width, Context& context, Weight weight) {
-  constexpr int64_t kChunk = 512, kBand = 48;
-  const int64_t bands = ceil_div(width, kBand);
-  const Rows out(width, width, context), transposed(context.threads * kBand, kChunk, context);
-  std::fill_n(out.data, width * out.stride, 0.f);
-  float weights[kChunk];
-  for (int64_t start = 0; start < rows; start += kChunk) {
-    const int64_t depth = std::min(kChunk, rows - start);
-    for (int64_t k = 0; k < depth; ++k) weights[k] = weight(start + k);
-    parallel(bands, depth * width * width / 2, context, [&](int64_t index, int64_t worker) {
-      const int64_t first = (bands - 1 - index) * kBand, count = std::min(kBand, width - first);  // longest first
-      float* band = transposed[worker * kBand];
-      transpose(x[start] + first, x.stride, depth, count, band, transposed.stride);
-      for (int64_t r = 0; r < count; ++r)
-        for (int64_t k = 0; k < depth; ++k) band[r * transposed.stride + k] *= weights[k];
-      multiply(count, first + count, depth, {band, transposed.stride}, {x[start], x.stride}, out[first], out.stride,
-               true);
+Panels second_moments(const Directions& x, Context& context, Weight weight) {
+  constexpr int64_t kChunk = 256;
+  const int64_t width = x.width;
+  const Panels out(width, width, context), chunk(kChunk, width, context);
+  const Rows weighted(std::min(out.count(), context.threads), kChunk * kPanel, context);
+  for (int64_t start = 0; start < x.count; start += kChunk) {
+    const int64_t depth = std::min(kChunk, x.count - start);
+    parallel_rows(depth, depth * width * kStep, context, [&](int64_t first, int64_t count) {
+      for (int64_t k = first; k < first + count; ++k)
+        set_row(chunk, k, x.rows.at(start + k).data, x.inverse[start + k]);
+    });
+    parallel(out.count(), depth * width * width / 2, context, [&](int64_t panel, int64_t worker) {
+      const int64_t columns = whole_vectors(out.width(panel));
+      float* right = weighted[worker];
+      for (int64_t k = 0; k < depth; ++k)
+        copy_scaled(chunk[panel] + k * kPanel, weight(start + k), columns, right + k * kPanel);
+      for (int64_t band = panel; band < out.count(); ++band)
+        multiply({.rows = out.width(band),
+                  .depth = depth,
+                  .columns = columns,
+                  .left = {chunk[band], 1, kPanel},
+                  .panel = right,
+                  .out = out[panel] + band * kPanel * kPanel,
+                  .add = start > 0,
+                  .lower = band == panel,
+                  .next = chunk[std::min(band + 1, out.count() - 1)]});
     });
   }
-  for (int64_t r = 0; r < width; ++r)
-    for (int64_t c = 0; c < r; ++c) out[c][r] = out[r][c];
+  parallel(out.count(), width * width * kStep, context, [&](int64_t panel, int64_t) {
+    const int64_t count = out.width(panel);
+    for (int64_t r = 0; r < panel * kPanel + count; ++r)  // the padding, which no product has written above the diagonal
+      std::fill(out[panel] + r * kPanel + count, out[panel] + r * kPanel + whole_vectors(count), 0.f);
+    for (int64_t band = 0; band < panel; ++band)
+      transpose(out[band] + panel * kPanel * kPanel, kPanel, count, kPanel, out[panel] + band * kPanel * kPanel, kPanel);
+    float* diagonal = out[panel] + panel * kPanel * kPanel;
+    for (int64_t r = 0; r < count; ++r)
+      for (int64_t c = 0; c < r; ++c) diagonal[c * kPanel + r] = diagonal[r * kPanel + c];
+  });
   return out;
 }
 
-// The batch's distinct labels. Rows of one class share their row of T, so the text side is computed by class.
-struct Classes {
-  std::vector<int64_t> of_row, labels;
-  std::vector<std::vector<int64_t>> members;
-
-  explicit Classes(const Batch& p) : of_row(p.rows) {
-    std::unordered_map<int64_t, int64_t> seen;
-    for (int64_t i = 0; i < p.rows; ++i) {
-      const auto [entry, fresh] = seen.try_emplace(p.labels[i], labels.size());
-      if (fresh) {
-        labels.push_back(p.labels[i]);
-        members.emplace_back();
-      }
-      of_row[i] = entry->second;
-      members[entry->second].push_back(i);
-    }
-  }
-};
-
-// T diag(weight) V, a row for each class: text (text' S), where S holds each class's weighted sum of rows.
+// U U' S, a row for each class, where S holds each class's sum of weight(i) H[i].
 template <class Weight>
-Rows text_mixture(const Alignment& p, const Classes& classes, const Rows& v, const Rows& text, Context& context,
-                  Weight weight) {
-  const int64_t count = classes.labels.size(), width = p.width, text_width = p.text_width;
-  const Rows sums(count, width, context);
-  parallel(count, p.rows * width * kStep, context, [&](int64_t c, int64_t) {
-    std::vector<double> sum(sums.stride);
-    for (int64_t i : classes.members[c]) {
-      const float* row = v[i];
-      const double w = weight(i);
-      for (int64_t d = 0; d < width; ++d) sum[d] += w * row[d];
+Rows text_mixture(const Directions& v, const Classes& classes, const Directions& text, const Panels& u,
+                  Context& context, Weight weight) {
+  const int64_t width = v.width;
+  const Panels sums(text.count, width, context), crossed(text.width, width, context);
+  parallel_rows(text.count, v.count * width * kStep, context, [&](int64_t start, int64_t count) {
+    std::vector<double> sum(width);
+    std::vector<float> rounded(width);
+    for (int64_t c = start; c < start + count; ++c) {
+      std::fill(sum.begin(), sum.end(), 0);
+      for (int64_t member = classes.starts[c]; member < classes.starts[c + 1]; ++member) {
+        const int64_t i = classes.members[member];
+        if (v.inverse[i] == 0) continue;
+        const double factor = double(weight(i)) * v.inverse[i];
+        const float* row = v.rows.at(i).data;
+        for (int64_t d = 0; d < width; ++d) sum[d] += factor * row[d];
+      }
+      std::copy(sum.begin(), sum.end(), rounded.begin());
+      set_row(sums, c, rounded.data(), 1);
     }
-    std::copy(sum.begin(), sum.end(), sums[c]);
   });
-  const Rows crossed = product(text_width, width, count, {text.data, 1, text.stride}, sums, context);
-  return product(count, width, text_width, {text.data, text.stride}, crossed, context);
+  parallel(sums.count() * u.count(), text.count * text.width * width, context, [&](int64_t index, int64_t) {
+    const int64_t panel = index / u.count(), band = index % u.count();
+    multiply({u.width(band), text.count, whole_vectors(sums.width(panel)), {u[band], 1, kPanel}, sums[panel],
+              crossed[panel] + band * kPanel * kPanel});
+  });
+  const Rows out(text.count, width, context);
+  each_row_of_product(text, crossed, context,
+                      [&](int64_t c, const float* row) { copy_scaled(row, text.inverse[c], width, out[c]); });
+  return out;
 }
 
 // The sum of squares along each class's row of T.
-std::vector<double> text_squares(const Classes& classes, const Rows& text, int64_t text_width, Context& context) {
-  const int64_t count = classes.labels.size();
-  const auto members = [&](int64_t c) { return classes.members[c].size(); };
-  const Rows moments = second_moments(text, count, text_width, context, members);
-  const Rows mapped = product(count, text_width, text_width, {text.data, text.stride}, moments, context);
-  std::vector<double> squares(count);
-  for (int64_t c = 0; c < count; ++c) squares[c] = dot<double>(text[c], mapped[c], text_width);
+std::vector<double> text_squares(const Classes& classes, const Directions& text, Context& context) {
+  const Panels moments = second_moments(text, context, [&](int64_t c) {
+    return (classes.starts[c + 1] - classes.starts[c]) * text.size[c] * text.size[c];
+  });
+  std::vector<double> squares(text.count);
+  each_row_of_product(text, moments, context, [&](int64_t c, const float* row) {
+    squares[c] = dot<double>(text.rows.at(c).data, row, text.width) * text.inverse[c] * text.inverse[c];
+  });
   return squares;
 }
 
 }  // namespace
 
-void linear_alignment(const Alignment& p, RowTerms* terms, Context& context) {
-  const int64_t n = p.rows, width = p.width, work = n * width * width;
+void linear_alignment(const Alignment& p, const Directions& v, const Classes& classes, const Directions& text,
+                      RowTerms* terms, Context& context) {
+  const int64_t width = p.width, *of_row = classes.of_row.data();
   const double kept = kept_rows(p);
-  const Rows v(n, width, context);
-  float* inverse = context.take<float>(n);
-  parallel_rows(n, n * width * kStep, context, [&](int64_t start, int64_t rows, int64_t) {
-    for (int64_t i = start; i < start + rows; ++i) inverse[i] = read_features(p, v, i);
+  const Panels u(text.count, text.width, context);
+  parallel_rows(text.count, text.count * text.width * kStep, context, [&](int64_t start, int64_t count) {
+    for (int64_t c = start; c < start + count; ++c) set_row(u, c, text.rows.at(c).data, text.inverse[c]);
   });
+  const std::vector<double> tt = text_squares(classes, text, context);
 
-  const Classes classes(p);
-  const Rows text(classes.labels.size(), p.text_width, context);
-  for (size_t c = 0; c < classes.labels.size(); ++c) read_text(p, classes.labels[c], text, c);
-  const std::vector<double> tt = text_squares(classes, text, p.text_width, context);
-
-  // The half of W V that has the row's own terms: a[i] (G V)[i] - b[i] (T V)[i].
-  const auto one = [](int64_t) { return 1.f; };
-  const Rows vv = second_moments(v, n, width, context, one), tv = text_mixture(p, classes, v, text, context, one);
-  parallel_rows(n, work, context, [&](int64_t start, int64_t rows, int64_t) {
-    multiply(rows, width, width, {v[start], v.stride}, {vv.data, vv.stride}, p.gradient + start * width, width, false);
-    for (int64_t i = start; i < start + rows; ++i) {
-      float* out = p.gradient + i * width;
-      const float *row = v[i], *mixed = tv[classes.of_row[i]], factor = inverse[i];
-      const RowSums sums{dot<double>(row, out, width), tt[classes.of_row[i]], dot<double>(row, mixed, width)};
-      const RowTerms own = terms[i] = row_terms(sums, p.cosine, kept);
-      for (int64_t d = 0; d < width; ++d) out[d] = own.a * out[d] - own.b * mixed[d];
-      if (p.cosine)  // all its rows have the same a and b, so the other half is this one again
-        for (int64_t d = 0; d < width; ++d) out[d] = factor * (2 * out[d] - own.radial * row[d]);
+  // The half of the gradient that has the row's own a and b.
+  const auto both_sizes = [&](int64_t i) { return v.size[i] * text.size[of_row[i]]; };
+  const Rows tv = text_mixture(v, classes, text, u, context, both_sizes);
+  const Panels vv = second_moments(v, context, [&](int64_t i) { return v.size[i] * v.size[i]; });
+  each_row_of_product(v, vv, context, [&](int64_t i, const float* gv) {
+    const float *x = v.rows.at(i).data, *mixed = tv[of_row[i]], s = v.inverse[i];
+    float* out = p.gradient + i * width;
+    if (s == 0) {
+      terms[i] = row_terms({0, tt[of_row[i]], 0}, p.cosine, kept);
+      std::fill_n(out, width, 0.f);
+      return;
     }
+    const RowSums sums{dot<double>(x, gv, width) * s * s, tt[of_row[i]], dot<double>(x, mixed, width) * s};
+    const RowTerms own = terms[i] = row_terms(sums, p.cosine, kept);
+    const float halves = p.cosine ? 2 : 1;  // its rows all have the same a and b, so the other half is this one again
+    for (int64_t d = 0; d < width; ++d)
+      out[d] = s * (halves * (own.a * (s * gv[d]) - own.b * mixed[d]) - own.radial * (s * x[d]));
   });
   if (p.cosine) return;
 
-  // The other half: G diag(a) V - T diag(b) V.
-  const Rows vav = second_moments(v, n, width, context, [&](int64_t i) { return terms[i].a; });
-  const Rows tbv = text_mixture(p, classes, v, text, context, [&](int64_t i) { return terms[i].b; });
-  parallel_rows(n, work, context, [&](int64_t start, int64_t rows, int64_t) {
-    multiply(rows, width, width, {v[start], v.stride}, {vav.data, vav.stride}, p.gradient + start * width, width, true);
-    for (int64_t i = start; i < start + rows; ++i) {
-      float* out = p.gradient + i * width;
-      const float* mixed = tbv[classes.of_row[i]];
-      for (int64_t d = 0; d < width; ++d) out[d] -= mixed[d];
-      if (inverse[i] == 0) std::fill_n(out, width, 0.f);
-    }
+  // The half that has the other rows' a and b. These are near 1 / N^2: unless raised, they would underflow short rows.
+  const float up = kept * kept;
+  const Rows tbv = text_mixture(v, classes, text, u, context, [&](int64_t i) { return up * terms[i].b; });
+  const Panels vav = second_moments(v, context, [&](int64_t i) { return up * terms[i].a; });
+  each_row_of_product(v, vav, context, [&](int64_t i, const float* gav) {
+    const float *mixed = tbv[of_row[i]], s = v.inverse[i], size = v.size[i], text_size = text.size[of_row[i]];
+    if (s == 0) return;
+    float* out = p.gradient + i * width;
+    const float shared = s * size, down = 1 / up;
+    for (int64_t d = 0; d < width; ++d) out[d] += shared * (down * (shared * gav[d] - text_size * mixed[d]));
   });
 }
 

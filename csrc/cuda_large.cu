@@ -62,17 +62,28 @@ __device__ void read_row(const Batch& p, int64_t row, const Totals& totals, Writ
 
 struct AlignmentJob : Alignment {
   Totals totals;
-  float *v, *u;  // the features [rows, width], and their text vectors [rows, text_width]
+  float *h, *u;  // the unit rows of the features [rows, width], and of their text vectors [rows, text_width]
+  float *text_inverse, *size, *text_size;
   RowTerms* terms;
 };
 
 __global__ void gather(const AlignmentJob p) {
-  const int64_t row = warp_row(), label = label_of(p, row);
+  const int64_t row = warp_row();
   if (row >= p.rows) return;
-  read_row(p, row, p.totals,
-           [&](int64_t d, float x, float inverse) { p.v[row * p.width + d] = p.cosine ? inverse * x : x; });
-  for (int64_t d = lane_index(); d < p.text_width; d += kLanes)
-    p.u[row * p.text_width + d] = label < 0 ? 0 : p.text[label * p.text_width + d];
+  read_row(p, row, p.totals, [&](int64_t d, float x, float inverse) { p.h[row * p.width + d] = inverse * x; });
+  const float *text = text_row(p, row), inverse = inverse_length_of(text, p.text_width);
+  if (lane_index() == 0) p.text_inverse[row] = inverse;
+  for (int64_t d = lane_index(); d < p.text_width; d += kLanes) p.u[row * p.text_width + d] = text ? inverse * text[d] : 0;
+}
+
+// One block does the features, and one the text.
+__global__ void find_sizes(const AlignmentJob p) {
+  const float* inverse = blockIdx.x ? p.text_inverse : p.totals.inverse;
+  float *size = blockIdx.x ? p.text_size : p.size, least = INFINITY;
+  for (int64_t row = threadIdx.x; row < p.rows; row += kThreads)
+    if (inverse[row] > 0) least = fminf(least, inverse[row]);
+  least = block_least(least);
+  for (int64_t row = threadIdx.x; row < p.rows; row += kThreads) size[row] = size_of(inverse[row], least, p.cosine);
 }
 
 __device__ RowTerms keep_terms(const AlignmentJob& p, int64_t row, RowSums sums) {
@@ -87,47 +98,64 @@ __device__ RowTerms keep_terms(const AlignmentJob& p, int64_t row, RowSums sums)
 __global__ void quadratic_terms(const AlignmentJob p, const float* g, const float* t) {
   const int64_t row = warp_row(), n = p.rows;
   if (row >= n) return;
-  g += row * n;
-  t += row * n;
-  keep_terms(p, row, {warp_dot<double>(g, g, n), warp_dot<double>(t, t, n), warp_dot<double>(g, t, n)});
+  RowSums sums{};
+  for (int64_t j = lane_index(); j < n; j += kLanes) {
+    const double image = double(g[row * n + j]) * p.size[j], text = double(t[row * n + j]) * p.text_size[j];
+    sums = {sums.gg + image * image, sums.tt + text * text, sums.gt + image * text};
+  }
+  keep_terms(p, row, {warp_sum(sums.gg), warp_sum(sums.tt), warp_sum(sums.gt)});
 }
 
-// Overwrites G with the weights W.
+// Overwrites the features' cosines with the weights of the unit rows.
 __global__ void quadratic_weights(const AlignmentJob p, float* g, const float* t) {
   const int64_t row = warp_row(), n = p.rows;
   if (row >= n) return;
-  const RowTerms own = p.terms[row];
+  const auto scales = [&](int64_t i) { return RowScales{p.terms[i].a, p.terms[i].b, p.size[i], p.text_size[i]}; };
+  const RowScales own = scales(row);
   for (int64_t j = lane_index(); j < n; j += kLanes)
-    g[row * n + j] = (own.a + p.terms[j].a) * g[row * n + j] - (own.b + p.terms[j].b) * t[row * n + j];
+    g[row * n + j] = pair_weight(own, scales(j), g[row * n + j], t[row * n + j]);
 }
 
-// From G V (in the gradient's place), T V and T U, makes a G V - b T V, and overwrites the others with a V and -b U.
-__global__ void linear_terms(const AlignmentJob p, float* tv, float* tu) {
+// V and W are H and U with each row at its size, so that G = H V' and T = U W'.
+__global__ void apply_sizes(const AlignmentJob p, float* v, float* w) {
+  const int64_t row = warp_row();
+  if (row >= p.rows) return;
+  for (int64_t i = row * p.width + lane_index(); i < (row + 1) * p.width; i += kLanes) v[i] = p.size[row] * p.h[i];
+  for (int64_t i = row * p.text_width + lane_index(); i < (row + 1) * p.text_width; i += kLanes)
+    w[i] = p.text_size[row] * p.u[i];
+}
+
+// From G V (in the gradient's place), T V and T W, makes a G V - b T V, and overwrites the other two with a H and -b U.
+// It also multiplies V and W by the features' sizes, as the other half of the gradient needs them.
+__global__ void linear_terms(const AlignmentJob p, float* tv, float* tw, float* v, float* w) {
   const int64_t row = warp_row(), width = p.width, text_width = p.text_width;
   if (row >= p.rows) return;
-  const float *v = p.v + row * width, *u = p.u + row * text_width;
+  const float *h = p.h + row * width, *u = p.u + row * text_width, size = p.size[row];
   float* gv = p.gradient + row * width;
   tv += row * width;
-  tu += row * text_width;
-  const RowSums sums{warp_dot<double>(v, gv, width), warp_dot<double>(u, tu, text_width),
-                     warp_dot<double>(v, tv, width)};
+  tw += row * text_width;
+  const RowSums sums{warp_dot<double>(h, gv, width), warp_dot<double>(u, tw, text_width),
+                     warp_dot<double>(h, tv, width)};
   const RowTerms terms = keep_terms(p, row, sums);
   __syncwarp();  // other lanes have read what this one overwrites
   for (int64_t d = lane_index(); d < width; d += kLanes) {
     gv[d] = terms.a * gv[d] - terms.b * tv[d];
-    tv[d] = terms.a * v[d];
+    tv[d] = terms.a * h[d];
+    v[row * width + d] *= size;
   }
-  for (int64_t d = lane_index(); d < text_width; d += kLanes) tu[d] = -terms.b * u[d];
+  for (int64_t d = lane_index(); d < text_width; d += kLanes) {
+    tw[d] = -terms.b * u[d];
+    w[row * text_width + d] *= size;
+  }
 }
 
-// Turns the gradient by V into the gradient by the features.
+// Turns the gradient by the unit rows into the gradient by the features.
 __global__ void finish_alignment(const AlignmentJob p) {
   const int64_t row = warp_row();
   if (row >= p.rows) return;
   const float inverse = p.totals.inverse[row], radial = p.terms[row].radial;
-  if (inverse != 0 && !p.cosine) return;
   for (int64_t i = row * p.width + lane_index(); i < (row + 1) * p.width; i += kLanes)
-    p.gradient[i] = inverse == 0 ? 0 : inverse * (p.gradient[i] - radial * p.v[i]);
+    p.gradient[i] = inverse == 0 ? 0 : inverse * (p.gradient[i] - radial * p.h[i]);
 }
 
 struct Softmax {
@@ -136,24 +164,23 @@ struct Softmax {
 
 struct GaussianJob : Gaussian {
   Totals totals;
-  float *queries, *sums;  // [z, z^2 / 2], and the weighted sum of [mean, var]: both [rows, 2 width]
+  float *z, *squares, *means, *vars;  // z, z^2 / 2, and the weighted sums of the tables: all [rows, width]
   Softmax* softmax;
 };
 
 __global__ void expand(const GaussianJob p) {
   const int64_t row = warp_row();
   if (row >= p.rows) return;
-  float* query = p.queries + row * 2 * p.width;
   read_row(p, row, p.totals, [&](int64_t d, float x, float inverse) {
-    const float z = p.tau * inverse * x;
-    query[d] = z;
-    query[p.width + d] = z * z / 2;
+    const float z = p.tau * (inverse * x);
+    p.z[row * p.width + d] = z;
+    p.squares[row * p.width + d] = z * z / 2;
   });
 }
 
 // Turns one chunk's logits into weights, and brings the sums of earlier chunks to the same scale.
 __global__ void absorb(const GaussianJob p, float* logits, int64_t count, bool first) {
-  const int64_t row = warp_row(), depth = 2 * p.width;
+  const int64_t row = warp_row();
   if (row >= p.rows) return;
   logits += row * count;
   const Softmax before = first ? Softmax{-INFINITY, 0} : p.softmax[row];
@@ -165,16 +192,19 @@ __global__ void absorb(const GaussianJob p, float* logits, int64_t count, bool f
   total = before.total * shrink + warp_sum(total);
   if (lane_index() == 0) p.softmax[row] = {most, total};
   if (first || shrink == 1) return;
-  for (int64_t d = lane_index(); d < depth; d += kLanes) p.sums[row * depth + d] *= shrink;
+  for (int64_t i = row * p.width + lane_index(); i < (row + 1) * p.width; i += kLanes) {
+    p.means[i] *= shrink;
+    p.vars[i] *= shrink;
+  }
 }
 
 __global__ void finish_gaussian(const GaussianJob p) {
   const int64_t row = warp_row(), width = p.width, label = label_of(p, row);
   if (row >= p.rows) return;
-  const float *z = p.queries + row * 2 * width, *sum = p.sums + row * 2 * width;
+  const float *z = p.z + row * width, *mean = p.means + row * width, *var = p.vars + row * width;
   const float* target = p.mean + (label < 0 ? 0 : label) * width;  // z is zero where there is no label
   const Softmax softmax = p.softmax[row];
-  const auto by_z = [&](int64_t d) { return (sum[d] + z[d] * sum[width + d]) / softmax.total - target[d]; };
+  const auto by_z = [&](int64_t d) { return (mean[d] + z[d] * var[d]) / softmax.total - target[d]; };
   float radial = 0;
   for (int64_t d = lane_index(); d < width; d += kLanes) radial += z[d] * by_z(d);
   radial = warp_sum(radial) / (p.tau * p.tau);
@@ -190,43 +220,51 @@ __global__ void finish_gaussian(const GaussianJob p) {
 
 void large_alignment(const Alignment& p, Context& context) {
   const int64_t n = p.rows, width = p.width, text_width = p.text_width;
-  const AlignmentJob job{p, start_totals(p, context), context.take<float>(n * width),
-                         context.take<float>(n * text_width), context.take<RowTerms>(n)};
-  const Matrix v = dense(job.v, n, width), u = dense(job.u, n, text_width);
+  const auto floats = [&](int64_t count) { return context.take<float>(count); };
+  const AlignmentJob job{p,         start_totals(p, context), floats(n * width), floats(n * text_width),
+                         floats(n), floats(n),                floats(n),         context.take<RowTerms>(n)};
+  const Matrix h = dense(job.h, n, width), u = dense(job.u, n, text_width);
   launch_rows(gather, n, context, job);
+  launch(find_sizes, 2, context, job);
   if (prefers_linear(p)) {
     // out = a (b' c), or +=: the bracket is small, where a b' would be N x N.
     const auto regrouped = [&](Matrix a, Matrix b, Matrix c, float* out, bool add) {
       context.multiply(a, dense(product(b.t(), c, context), b.columns, c.columns), out, add);
     };
-    float *tv = context.take<float>(n * width), *tu = context.take<float>(n * text_width);
-    regrouped(v, v, v, p.gradient, false);
-    regrouped(u, u, v, tv, false);
-    regrouped(u, u, u, tu, false);
-    launch_rows(linear_terms, n, context, job, tv, tu);
-    regrouped(v, dense(tv, n, width), v, p.gradient, true);
-    regrouped(u, dense(tu, n, text_width), v, p.gradient, true);
+    float *sized = floats(n * width), *sized_text = floats(n * text_width);
+    float *tv = floats(n * width), *tw = floats(n * text_width);
+    const Matrix v = dense(sized, n, width), w = dense(sized_text, n, text_width);
+    launch_rows(apply_sizes, n, context, job, sized, sized_text);
+    regrouped(h, v, v, p.gradient, false);
+    regrouped(u, w, v, tv, false);
+    regrouped(u, w, w, tw, false);
+    launch_rows(linear_terms, n, context, job, tv, tw, sized, sized_text);
+    regrouped(v, dense(tv, n, width), h, p.gradient, true);
+    regrouped(w, dense(tw, n, text_width), h, p.gradient, true);
   } else {
-    float *g = product(v, v.t(), context), *t = product(u, u.t(), context);
+    float *g = product(h, h.t(), context), *t = product(u, u.t(), context);
     launch_rows(quadratic_terms, n, context, job, g, t);
     launch_rows(quadratic_weights, n, context, job, g, t);
-    context.multiply(dense(g, n, n), v, p.gradient, false);
+    context.multiply(dense(g, n, n), h, p.gradient, false);
   }
   launch_rows(finish_alignment, n, context, job);
   launch(sum_losses, 1, context, Batch(p), job.totals.losses);
 }
 
 void large_gaussian(const Gaussian& p, Context& context) {
-  const int64_t n = p.rows, depth = 2 * p.width;
-  const GaussianJob job{p, start_totals(p, context), context.take<float>(n * depth), context.take<float>(n * depth),
-                        context.take<Softmax>(n)};
+  const int64_t n = p.rows, width = p.width;
+  const auto rows = [&] { return context.take<float>(n * width); };
+  const GaussianJob job{p, start_totals(p, context), rows(), rows(), rows(), rows(), context.take<Softmax>(n)};
   float* logits = context.take<float>(n * std::min(kClasses, p.classes));
   launch_rows(expand, n, context, job);
   for (int64_t first = 0; first < p.classes; first += kClasses) {
-    const Matrix table = dense(p.table + first * depth, std::min(kClasses, p.classes - first), depth);
-    context.multiply(dense(job.queries, n, depth), table.t(), logits, false);
-    launch_rows(absorb, n, context, job, logits, table.rows, first == 0);
-    context.multiply(dense(logits, n, table.rows), table, job.sums, first > 0);
+    const int64_t count = std::min(kClasses, p.classes - first);
+    const Matrix mean = dense(p.mean + first * width, count, width), var = dense(p.var + first * width, count, width);
+    context.multiply(dense(job.z, n, width), mean.t(), logits, false);
+    context.multiply(dense(job.squares, n, width), var.t(), logits, true);
+    launch_rows(absorb, n, context, job, logits, count, first == 0);
+    context.multiply(dense(logits, n, count), mean, job.means, first > 0);
+    context.multiply(dense(logits, n, count), var, job.vars, first > 0);
   }
   launch_rows(finish_gaussian, n, context, job);
   launch(sum_losses, 1, context, Batch(p), job.totals.losses);

@@ -3,173 +3,169 @@
 // `products` cuts each loss's matrix of dot products into tiles, a block each, and leaves each tile's row sums.
 // `gradients` adds those up, turns the matrix into weights, and takes weighted sums of rows.
 // In both, the first blocks work on the alignment loss and the rest on the Gaussian loss.
+// Tiles get shorter, and strips narrower, until each loss has a block for every multiprocessor.
 #include "cuda_tools.h"
 
 namespace langguide::gpu {
 namespace {
 
-constexpr int kTile = 2 * kWarps;   // a warp has two rows of a tile, and a thread one entry
-constexpr int kStrip = 4 * kLanes;  // the columns that a warp reads at once
-
-// A softmax over some of the classes. Sums are relative to e^most.
+// A tile has a column for each warp, and up to as many rows. A softmax over its classes has sums relative to e^most.
 struct alignas(16) Softmax {
   float most, total;
   float radial;  // the weighted sum of z . d logit / dz
   float target;  // z . mean of the row's own class
 };
 
+// How a loss is cut into blocks.
+struct Plan {
+  int height;  // rows in a tile
+  int lanes;   // threads across a strip, with four columns each
+  int tiles_across, strips_across, tiles, strips;
+};
+
+Plan plan_for(const Batch& p, int64_t columns) {
+  const int across = int(ceil_div(columns, kWarps)), bands = int(ceil_div(p.rows, kWarps));
+  int height = kWarps, lanes = kLanes;
+  while (height > 1 && ceil_div(p.rows, height) * across < kProcessors) height /= 2;
+  while (lanes > 4 && bands * ceil_div(p.width, 4 * lanes) < kProcessors) lanes /= 2;
+  const int strips = int(ceil_div(p.width, 4 * lanes));
+  return {height, lanes, across, strips, int(ceil_div(p.rows, height)) * across, bands * strips};
+}
+
 struct AlignmentJob : Alignment {
-  float *g, *t;    // [rows, rows]
-  float* inverse;  // [rows]
-  RowSums* sums;   // [tiles, rows]
+  Plan plan;
+  float *g, *t;                   // [rows, rows]: the cosines of the features, and of their text
+  float *inverse, *text_inverse;  // [rows]
+  RowSums* sums;                  // [tiles across, rows], with lengths in place of sizes
 };
 
 struct GaussianJob : Gaussian {
+  Plan plan;
   float* logits;     // [rows, classes]
   float* inverse;    // [rows]
-  Softmax* softmax;  // [tiles, rows]
+  Softmax* softmax;  // [tiles across, rows]
 };
 
-ANYWHERE int tiles_in(int64_t count) { return int(ceil_div(count, kTile)); }
-ANYWHERE int strips_in(int64_t width) { return int(ceil_div(width, kStrip)); }
-ANYWHERE int gradient_blocks(const Batch& p) { return int(ceil_div(p.rows, kWarps)) * strips_in(p.width); }
+// Where a block's tile lies, and which entry of it a thread finishes. Threads past its last row have none.
+struct Place {
+  int tile, top, height, left, row, column;
+  bool real;
 
-// The two rows of a tile's factor that one warp reads, and what to multiply them by.
-template <class T>
-struct TwoRows {
-  const T* data[2];
-  float factor[2] = {1, 1};
+  __device__ Place(const Batch& p, const Plan& plan, int block, int64_t columns)
+      : tile(block % plan.tiles_across),
+        top(block / plan.tiles_across * plan.height),
+        height(plan.height),
+        left(tile * kWarps),
+        row(top + threadIdx.x / kWarps),
+        column(left + threadIdx.x % kWarps),
+        real(row < top + height && row < p.rows && column < columns) {}
 };
 
-// This thread's entry of left right', or with `Square` of (left * left) right'. The right rows pass through shared
-// memory. Each lane sums all 32 of its warp's entries over its own columns; then the lanes trade partial sums.
-template <bool Square, class L, class R>
-__device__ float tile_product(const TwoRows<L>& left, const TwoRows<R>& right, int64_t width,
-                              Four<float> (*shared)[kLanes]) {
-  const int lane = lane_index();
-  float sums[2 * kTile] = {};
-  Four<L> next_left[2];
-  Four<R> next_right[2];
-  const auto fetch = [&](int64_t start) {
+// 1 / length of each of the tile's rows, a warp to each. The first tile across also writes them to `saved`.
+template <class Row>
+__device__ void measure(const Batch& p, const Place& place, int64_t width, Row row, float* inverse, float* saved) {
+  const int own = place.top + warp_index();
+  const bool real = warp_index() < place.height && own < p.rows;
+  const float found = inverse_length_of(real ? row(own) : nullptr, width);
+  if (lane_index() == 0) inverse[warp_index()] = found;
+  if (lane_index() == 0 && real && place.tile == 0) saved[own] = found;
+  __syncthreads();
+}
+
+// This thread's entry of the tile: unit row . (factor * column), with the unit row squared if `Square`.
+// Each warp is given one column, and sums it against all the rows.
+template <bool Square, class Row, class T>
+__device__ float tile_product(const Place& place, int64_t width, Row row, const float* inverse, const T* column,
+                              float factor) {
+  __shared__ float entries[kWarps][kWarps];
+  decltype(row(0)) rows[kWarps];
+  float sums[kWarps] = {};
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      next_left[r] = load_four(left.data[r], start + 4 * lane, width);
-      next_right[r] = load_four(right.data[r], start + 4 * lane, width);
-    }
-  };
-  fetch(0);
-  for (int64_t start = 0; start < width; start += kStrip) {
-    Four<float> mine[2];
+  for (int r = 0; r < kWarps; ++r) rows[r] = r < place.height ? row(place.top + r) : nullptr;
+  for (int64_t start = 4 * lane_index(); start < width; start += 4 * kLanes) {
+    const Four<T> theirs = load_four(column, start, width);
+    decltype(load_four(rows[0], start, width)) mine[kWarps];
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      Four<float> theirs;
+    for (int r = 0; r < kWarps; ++r) mine[r] = load_four(rows[r], start, width);  // all in flight together
+#pragma unroll
+    for (int r = 0; r < kWarps; ++r) {
+      if (r >= place.height) continue;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float value = left.factor[r] * float(next_left[r].at[i]);
-        mine[r].at[i] = Square ? value * value : value;
-        theirs.at[i] = right.factor[r] * float(next_right[r].at[i]);
-      }
-      shared[2 * warp_index() + r][lane] = theirs;
-    }
-    __syncthreads();
-    fetch(start + kStrip);  // in flight during the arithmetic
-#pragma unroll
-    for (int column = 0; column < kTile; ++column) {
-      const Four<float> theirs = shared[column][lane];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        sums[column] += mine[0].at[i] * theirs.at[i];
-        sums[kTile + column] += mine[1].at[i] * theirs.at[i];
+        const float unit = inverse[r] * float(mine[r].at[i]);
+        sums[r] += (Square ? unit * unit : unit) * (factor * float(theirs.at[i]));
       }
     }
-    __syncthreads();
   }
-  // Each round halves the entries that a lane holds, until lane i is left with the whole of entry i.
 #pragma unroll
-  for (int half = kTile; half > 0; half /= 2) {
-    const bool upper = lane & half;
-#pragma unroll
-    for (int i = 0; i < kTile; ++i)
-      if (i < half) sums[i] = (upper ? sums[half + i] : sums[i]) + exchange(upper ? sums[i] : sums[half + i], half);
+  for (int r = 0; r < kWarps; ++r) {
+    const float sum = r < place.height ? warp_sum(sums[r]) : 0;
+    if (lane_index() == 0) entries[r][warp_index()] = sum;
   }
-  return sums[0];
+  __syncthreads();
+  const float entry = place.real ? entries[place.row - place.top][place.column - place.left] : 0;
+  __syncthreads();
+  return entry;
 }
 
-// The warp's two rows of the input, from row `first` of the tile, scaled to unit length if `unit`.
+// This thread's cosine, and that times its column's length, which only float64 can square.
+struct Similarity {
+  float cosine;
+  double scaled;
+};
+
+template <class Row>
+__device__ Similarity similarity(const Alignment& p, const Place& place, int64_t width, Row row, float* saved) {
+  __shared__ float inverse[kWarps], column_inverse[kWarps];
+  const auto* column = row(place.left + warp_index());
+  const float factor = inverse_length_of(column, width);
+  if (lane_index() == 0) column_inverse[warp_index()] = factor;
+  measure(p, place, width, row, inverse, saved);
+  const float own = column_inverse[place.column - place.left];
+  const float cosine = tile_product<false>(place, width, row, inverse, column, factor);
+  return {cosine, p.cosine || own == 0 ? cosine : double(cosine) / own};
+}
+
 template <class T>
-__device__ TwoRows<T> input_rows(const Batch& p, int first, bool unit, float* inverse) {
-  TwoRows<T> rows;
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    const int row = first + 2 * warp_index() + r;
-    rows.data[r] = input_row<T>(p, row);
-    if (!unit && !inverse) continue;
-    const float found = inverse_length_of(rows.data[r], p.width);
-    if (unit) rows.factor[r] = found;
-    if (inverse && row < p.rows && lane_index() == 0) inverse[row] = found;
-  }
-  return rows;
+__device__ void alignment_tile(const AlignmentJob& p, int block) {
+  const Place place(p, p.plan, block, p.rows);
+  const Similarity g = similarity(p, place, p.width, [&](int i) { return input_row<T>(p, i); }, p.inverse);
+  const Similarity t = similarity(p, place, p.text_width, [&](int i) { return text_row(p, i); }, p.text_inverse);
+  const RowSums sums{warp_sum<kWarps>(g.scaled * g.scaled), warp_sum<kWarps>(t.scaled * t.scaled),
+                     warp_sum<kWarps>(g.scaled * t.scaled)};
+  if (!place.real) return;
+  p.g[place.row * p.rows + place.column] = g.cosine;
+  p.t[place.row * p.rows + place.column] = t.cosine;
+  if (place.column == place.left) p.sums[place.tile * p.rows + place.row] = sums;
 }
 
-__device__ TwoRows<float> text_rows(const Alignment& p, int first) {
-  const auto row = [&](int r) {
-    const int64_t label = label_of(p, first + 2 * warp_index() + r);
-    return label < 0 ? nullptr : p.text + label * p.text_width;
+template <class T>
+__device__ void gaussian_tile(const GaussianJob& p, int block) {
+  __shared__ float inverse[kWarps];
+  const Place place(p, p.plan, block, p.classes);
+  const auto row = [&](int i) { return input_row<T>(p, i); };
+  const auto of_class = [&](const float* table) {
+    const int k = place.left + warp_index();
+    return k < p.classes ? table + k * p.width : nullptr;
   };
-  return {{row(0), row(1)}};
-}
-
-// The warp's two rows of the means (at offset 0) or the variances (at offset `width`).
-__device__ TwoRows<float> class_rows(const Gaussian& p, int first, int64_t offset) {
-  const auto row = [&](int r) {
-    const int k = first + 2 * warp_index() + r;
-    return k < p.classes ? p.table + k * 2 * p.width + offset : nullptr;
-  };
-  return {{row(0), row(1)}};
-}
-
-template <class T>
-__device__ void alignment_tile(const AlignmentJob& p, int block, Four<float> (*shared)[kLanes]) {
-  const int tile = block % tiles_in(p.rows), top = block / tiles_in(p.rows) * kTile, left = tile * kTile;
-  const int row = top + threadIdx.x / kTile, column = left + threadIdx.x % kTile;
-  const TwoRows<T> mine = input_rows<T>(p, top, p.cosine, tile == 0 ? p.inverse : nullptr);
-  const float g = tile_product<false>(mine, input_rows<T>(p, left, p.cosine, nullptr), p.width, shared);
-  float t = 0;
-  if (!p.gram) {
-    t = tile_product<false>(text_rows(p, top), text_rows(p, left), p.text_width, shared);
-  } else if (label_of(p, row) >= 0 && label_of(p, column) >= 0) {
-    t = p.gram[label_of(p, row) * p.classes + label_of(p, column)];
-  }
-  const RowSums sums{warp_sum<kTile>(double(g) * g), warp_sum<kTile>(double(t) * t), warp_sum<kTile>(double(g) * t)};
-  if (row >= p.rows || column >= p.rows) return;
-  p.g[row * p.rows + column] = g;
-  p.t[row * p.rows + column] = t;
-  if (column == left) p.sums[tile * p.rows + row] = sums;
-}
-
-template <class T>
-__device__ void gaussian_tile(const GaussianJob& p, int block, Four<float> (*shared)[kLanes]) {
-  const int tile = block % tiles_in(p.classes), top = block / tiles_in(p.classes) * kTile, left = tile * kTile;
-  const int row = top + threadIdx.x / kTile, k = left + threadIdx.x % kTile;
-  const TwoRows<T> h = input_rows<T>(p, top, true, tile == 0 ? p.inverse : nullptr);
-  const float linear = p.tau * tile_product<false>(h, class_rows(p, left, 0), p.width, shared);
-  const float square = p.tau * p.tau * tile_product<true>(h, class_rows(p, left, p.width), p.width, shared);
-  const float logit = k < p.classes ? linear + square / 2 : -INFINITY;
-  const float most = warp_max<kTile>(logit), weight = expf(logit - most);
-  const Softmax part{most, warp_sum<kTile>(weight), warp_sum<kTile>(weight * (linear + square)),
-                     warp_sum<kTile>(k == label_of(p, row) ? linear : 0)};
-  if (row >= p.rows || k >= p.classes) return;
-  p.logits[row * p.classes + k] = logit;
-  if (k == left) p.softmax[tile * p.rows + row] = part;
+  measure(p, place, p.width, row, inverse, p.inverse);
+  const float linear = p.tau * tile_product<false>(place, p.width, row, inverse, of_class(p.mean), 1);
+  const float square = p.tau * p.tau * tile_product<true>(place, p.width, row, inverse, of_class(p.var), 1);
+  const float logit = place.column < p.classes ? linear + square / 2 : -INFINITY;
+  const float most = warp_max<kWarps>(logit), weight = expf(logit - most);
+  const Softmax part{most, warp_sum<kWarps>(weight), warp_sum<kWarps>(weight * (linear + square)),
+                     warp_sum<kWarps>(place.column == label_of(p, place.row) ? linear : 0)};
+  if (!place.real) return;
+  p.logits[place.row * p.classes + place.column] = logit;
+  if (place.column == place.left) p.softmax[place.tile * p.rows + place.row] = part;
 }
 
 __global__ void __launch_bounds__(kThreads) products(const AlignmentJob alignment, const GaussianJob gaussian) {
-  __shared__ Four<float> shared[kTile][kLanes];
-  const int block = blockIdx.x, split = tiles_in(alignment.rows) * tiles_in(alignment.rows);
+  const int block = blockIdx.x, split = alignment.plan.tiles;
   if (block < split) {
-    with_type(alignment.type, [&](auto zero) { alignment_tile<decltype(zero)>(alignment, block, shared); });
+    with_type(alignment.type, [&](auto zero) { alignment_tile<decltype(zero)>(alignment, block); });
   } else {
-    with_type(gaussian.type, [&](auto zero) { gaussian_tile<decltype(zero)>(gaussian, block - split, shared); });
+    with_type(gaussian.type, [&](auto zero) { gaussian_tile<decltype(zero)>(gaussian, block - split); });
   }
 }
 
@@ -177,32 +173,44 @@ __global__ void __launch_bounds__(kThreads) products(const AlignmentJob alignmen
 struct Shared {
   float weights[kWarps][kSmallClasses];
   Four<float> parts[kWarps][kWarps][kLanes];
-  float a[kSmallRows], b[kSmallRows], radial[kSmallRows];  // what each row's thread found out about it
+  RowScales scales[kSmallRows];  // what each row's thread found out about it
+  Softmax softmax[kSmallRows];
+  float radial[kSmallRows];
 };
 static_assert(kSmallRows <= kSmallClasses);
 
-// This thread's four columns of sum_k weights[warp][k] row(k), for a null row(k) counting as zeros. So that a row
-// is read once, each warp sums every kWarps-th k for all the block's rows, and then the warps trade.
-template <class Row>
-__device__ Four<float> weighted_sum(Shared& shared, int count, int64_t column, int64_t width, Row row) {
+__device__ int strip_row(const Plan& plan, int block) { return block / plan.strips_across * kWarps + warp_index(); }
+
+__device__ int64_t strip_column(const Plan& plan, int block) {
+  return 4 * (int64_t(block % plan.strips_across) * plan.lanes + lane_index() % plan.lanes);
+}
+
+// This thread's four columns of sum_k weights[warp][k] factor(k) row(k), for a null row(k) counting as zeros. So that
+// a row is read once, each group of `lanes` threads sums its share of the k for all the block's rows; then they trade.
+template <class Row, class Factor>
+__device__ Four<float> weighted_sum(Shared& shared, int lanes, int count, int64_t column, int64_t width, Row row,
+                                    Factor factor) {
   constexpr int kAhead = 4;  // loads in flight
+  const int groups = kThreads / lanes;
   Four<float> sums[kWarps] = {};
   __syncthreads();  // the weights are written, and the last call's parts are read
-  for (int first = warp_index(); first < count; first += kAhead * kWarps) {
+  for (int first = threadIdx.x / lanes; first < count; first += kAhead * groups) {
     decltype(load_four(row(0), column, width)) loaded[kAhead];
+    float factors[kAhead];
 #pragma unroll
     for (int step = 0; step < kAhead; ++step) {
-      const int k = first + step * kWarps;
+      const int k = first + step * groups;
       loaded[step] = load_four(k < count ? row(k) : nullptr, column, width);
+      factors[step] = k < count ? factor(k) : 0;
     }
 #pragma unroll
     for (int step = 0; step < kAhead; ++step) {
-      const int k = first + step * kWarps;
+      const int k = first + step * groups;
 #pragma unroll
       for (int r = 0; r < kWarps; ++r) {
         const float weight = k < count ? shared.weights[r][k] : 0;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sums[r].at[i] += weight * float(loaded[step].at[i]);
+        for (int i = 0; i < 4; ++i) sums[r].at[i] += weight * (factors[step] * float(loaded[step].at[i]));
       }
     }
   }
@@ -216,49 +224,57 @@ __device__ Four<float> weighted_sum(Shared& shared, int count, int64_t column, i
 #pragma unroll
     for (int i = 0; i < 4; ++i) total.at[i] += part.at[i];
   }
+  for (int distance = kLanes / 2; distance >= lanes; distance /= 2) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) total.at[i] += exchange(total.at[i], distance);
+  }
   return total;
 }
 
 template <class T>
 __device__ void alignment_strip(const AlignmentJob& p, int block, Shared& shared) {
-  const int n = int(p.rows), row = block / strips_in(p.width) * kWarps + warp_index();
-  const int64_t column = int64_t(block % strips_in(p.width)) * kStrip + 4 * lane_index();
+  const int n = int(p.rows), row = strip_row(p.plan, block), own = threadIdx.x;
+  const int64_t column = strip_column(p.plan, block);
   RowSums sums{};
-  for (int tile = 0; tile < tiles_in(n) && int(threadIdx.x) < n; ++tile) {
-    const RowSums part = p.sums[tile * n + threadIdx.x];
+  for (int tile = 0; tile < p.plan.tiles_across && own < n; ++tile) {
+    const RowSums part = p.sums[tile * n + own];
     sums = {sums.gg + part.gg, sums.tt + part.tt, sums.gt + part.gt};
+  }
+  const float own_inverse = own < n ? p.inverse[own] : 0, text_inverse = own < n ? p.text_inverse[own] : 0;
+  const float least = block_least(own_inverse), text_least = block_least(text_inverse);
+  if (!p.cosine) {  // from lengths to sizes
+    const double g = least < INFINITY ? least : 0, t = text_least < INFINITY ? text_least : 0;
+    sums = {sums.gg * g * g, sums.tt * t * t, sums.gt * g * t};
   }
   const RowTerms terms = row_terms(sums, p.cosine, kept_rows(p));
   if (block == 0) {
     const double loss = block_sum(terms.loss);
     if (threadIdx.x == 0) *p.loss = float(loss);
   }
-  shared.a[threadIdx.x] = terms.a;
-  shared.b[threadIdx.x] = terms.b;
-  shared.radial[threadIdx.x] = terms.radial;
+  shared.scales[own] = {terms.a, terms.b, size_of(own_inverse, least, p.cosine),
+                        size_of(text_inverse, text_least, p.cosine)};
+  shared.radial[own] = terms.radial;
   __syncthreads();
 
   for (int j = lane_index(); j < n; j += kLanes) {
-    float w = 0;
-    if (row < n)
-      w = (shared.a[row] + shared.a[j]) * p.g[row * n + j] - (shared.b[row] + shared.b[j]) * p.t[row * n + j];
-    if (j == row) w -= shared.radial[row];
-    shared.weights[warp_index()][j] = p.cosine ? w * p.inverse[j] : w;
+    const float w = row < n ? pair_weight(shared.scales[row], shared.scales[j], p.g[row * n + j], p.t[row * n + j]) : 0;
+    shared.weights[warp_index()][j] = j == row ? w - shared.radial[row] : w;
   }
-  Four<float> out = weighted_sum(shared, n, column, p.width, [&](int j) { return input_row<T>(p, j); });
-  if (row >= n) return;
+  const auto input = [&](int j) { return input_row<T>(p, j); };
+  Four<float> out = weighted_sum(shared, p.plan.lanes, n, column, p.width, input, [&](int j) { return p.inverse[j]; });
+  if (row >= n || lane_index() >= p.plan.lanes) return;
   const float inverse = p.inverse[row];
 #pragma unroll
-  for (int i = 0; i < 4; ++i) out.at[i] = inverse == 0 ? 0 : p.cosine ? inverse * out.at[i] : out.at[i];
+  for (int i = 0; i < 4; ++i) out.at[i] = inverse == 0 ? 0 : inverse * out.at[i];
   store_four(p.gradient + row * p.width, column, p.width, out);
 }
 
 template <class T>
 __device__ void gaussian_strip(const GaussianJob& p, int block, Shared& shared) {
-  const int n = int(p.rows), classes = int(p.classes), row = block / strips_in(p.width) * kWarps + warp_index();
-  const int64_t column = int64_t(block % strips_in(p.width)) * kStrip + 4 * lane_index();
+  const int n = int(p.rows), classes = int(p.classes), row = strip_row(p.plan, block);
+  const int64_t column = strip_column(p.plan, block);
   Softmax all{-INFINITY, 0, 0, 0};
-  for (int tile = 0; tile < tiles_in(classes) && int(threadIdx.x) < n; ++tile) {
+  for (int tile = 0; tile < p.plan.tiles_across && int(threadIdx.x) < n; ++tile) {
     const Softmax part = p.softmax[tile * n + threadIdx.x];
     const float most = fmaxf(all.most, part.most), old = expf(all.most - most), fresh = expf(part.most - most);
     all = {most, all.total * old + part.total * fresh, all.radial * old + part.radial * fresh,
@@ -269,22 +285,22 @@ __device__ void gaussian_strip(const GaussianJob& p, int block, Shared& shared) 
     const double loss = block_sum(label_of(p, threadIdx.x) < 0 ? 0 : all.most - all.target + logf(all.total));
     if (threadIdx.x == 0) *p.loss = float(loss / kept);
   }
-  shared.a[threadIdx.x] = all.most;
-  shared.b[threadIdx.x] = all.total;
-  shared.radial[threadIdx.x] = all.radial / all.total - all.target;
+  shared.softmax[threadIdx.x] = all;
   __syncthreads();
 
+  const Softmax own = shared.softmax[row];
   for (int k = lane_index(); k < classes; k += kLanes)
-    shared.weights[warp_index()][k] = row < n ? expf(p.logits[row * classes + k] - shared.a[row]) / shared.b[row] : 0;
+    shared.weights[warp_index()][k] = row < n ? expf(p.logits[row * classes + k] - own.most) / own.total : 0;
   const auto average = [&](const float* table) {
-    return weighted_sum(shared, classes, column, p.width, [&](int k) { return table + k * 2 * p.width; });
+    const auto of_class = [&](int k) { return table + k * p.width; };
+    return weighted_sum(shared, p.plan.lanes, classes, column, p.width, of_class, [](int) { return 1.f; });
   };
-  const Four<float> mean = average(p.table), var = average(p.table + p.width);
-  if (row >= n) return;
+  const Four<float> mean = average(p.mean), var = average(p.var);
+  if (row >= n || lane_index() >= p.plan.lanes) return;
   const int64_t label = label_of(p, row);
   const Four<T> x = load_four(input_row<T>(p, row), column, p.width);
   const Four<float> target = load_four(label < 0 ? nullptr : p.mean + label * p.width, column, p.width);
-  const float factor = p.tau * p.inverse[row], radial = shared.radial[row] / (p.tau * p.tau);
+  const float factor = p.tau * p.inverse[row], radial = (own.radial / own.total - own.target) / (p.tau * p.tau);
   Four<float> out;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -296,7 +312,7 @@ __device__ void gaussian_strip(const GaussianJob& p, int block, Shared& shared) 
 
 __global__ void __launch_bounds__(kThreads) gradients(const AlignmentJob alignment, const GaussianJob gaussian) {
   __shared__ Shared shared;
-  const int block = blockIdx.x, split = gradient_blocks(alignment);
+  const int block = blockIdx.x, split = alignment.plan.strips;
   if (block < split) {
     with_type(alignment.type, [&](auto zero) { alignment_strip<decltype(zero)>(alignment, block, shared); });
   } else {
@@ -309,12 +325,13 @@ __global__ void __launch_bounds__(kThreads) gradients(const AlignmentJob alignme
 void small_losses(const Alignment& alignment, const Gaussian& gaussian, Context& context) {
   const int64_t n = alignment.rows, m = gaussian.rows, classes = gaussian.classes;
   if (n + m == 0) return;
-  const AlignmentJob first{alignment, context.take<float>(n * n), context.take<float>(n * n), context.take<float>(n),
-                           context.take<RowSums>(tiles_in(n) * n)};
-  const GaussianJob second{gaussian, context.take<float>(m * classes), context.take<float>(m),
-                           context.take<Softmax>(tiles_in(classes) * m)};
-  launch(products, tiles_in(n) * tiles_in(n) + tiles_in(m) * tiles_in(classes), context, first, second);
-  launch(gradients, gradient_blocks(alignment) + gradient_blocks(gaussian), context, first, second);
+  const Plan square = plan_for(alignment, n), wide = plan_for(gaussian, classes);
+  const auto floats = [&](int64_t count) { return context.take<float>(count); };
+  RowSums* sums = context.take<RowSums>(square.tiles_across * n);
+  const AlignmentJob first{alignment, square, floats(n * n), floats(n * n), floats(n), floats(n), sums};
+  const GaussianJob second{gaussian, wide, floats(m * classes), floats(m), context.take<Softmax>(wide.tiles_across * m)};
+  launch(products, square.tiles + wide.tiles, context, first, second);
+  launch(gradients, square.strips + wide.strips, context, first, second);
 }
 
 }  // namespace langguide::gpu

@@ -16,6 +16,10 @@ constexpr int kLanes = 32, kWarps = 8, kThreads = kLanes * kWarps;
 // The two-launch path takes a loss within these limits. Others go through cuBLAS.
 constexpr int kSmallRows = kThreads, kSmallClasses = 384;
 
+// Its launches are cut to give a block to each multiprocessor of an H100. That is fixed, and not read from the card,
+// so that the order of the sums depends on the shapes alone.
+constexpr int kProcessors = 132;
+
 void small_losses(const Alignment& alignment, const Gaussian& gaussian, Context& context);
 void large_alignment(const Alignment& p, Context& context);
 void large_gaussian(const Gaussian& p, Context& context);
@@ -62,6 +66,17 @@ __device__ inline double block_sum(double value) {
   return total;
 }
 
+// The least of a block's inverse lengths, leaving out the zeros.
+__device__ inline float block_least(float inverse) {
+  __shared__ float by_warp[kWarps];
+  float least = -warp_max(inverse > 0 ? -inverse : -INFINITY);
+  if (lane_index() == 0) by_warp[warp_index()] = least;
+  __syncthreads();
+  for (int warp = 0; warp < kWarps; ++warp) least = fminf(least, by_warp[warp]);
+  __syncthreads();
+  return least;
+}
+
 // The row's label, or -1 if it is ignored, out of range or past the end. Tables are indexed by nothing else.
 __device__ inline int64_t label_of(const Batch& p, int64_t row) {
   const int64_t label = row < p.rows ? p.labels[row] : -1;
@@ -89,6 +104,12 @@ __device__ void with_type(Type type, Body body) {
 template <class T>
 __device__ const T* input_row(const Batch& p, int64_t row) {
   return label_of(p, row) < 0 ? nullptr : static_cast<const T*>(p.data) + row * p.width;
+}
+
+// The text vector of a row's label, or null if it takes no part.
+__device__ inline const float* text_row(const Alignment& p, int64_t row) {
+  const int64_t label = label_of(p, row);
+  return label < 0 ? nullptr : p.text + label * p.text_width;
 }
 
 template <class T>
@@ -136,9 +157,12 @@ __device__ Sum warp_dot(const T* a, const T* b, int64_t width) {
   return warp_sum(sum);
 }
 
+// 1 / |row| at any scale, by a whole warp.
 template <class T>
 __device__ float inverse_length_of(const T* row, int64_t width) {
-  return inverse_length(warp_dot<float>(row, row, width));
+  if (!row) return 0;
+  const float squares = warp_dot<float>(row, row, width);
+  return inverse_length(is_moderate(squares) ? squares : warp_dot<double>(row, row, width));
 }
 
 }  // namespace langguide::gpu

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include <cfloat>
 #include <cstdint>
 #include <functional>
 
@@ -29,16 +30,15 @@ struct Batch {
   float* gradient;  // [rows, width]
 };
 
+// The tables are read as the caller holds them. Nothing is derived from them ahead of a call, so nothing goes stale.
 struct Alignment : Batch {
-  const float* text;  // [classes, text_width], with unit rows for the cosine form
-  const float* gram;  // text text', or null where there are too many classes to keep it
+  const float* text;  // [classes, text_width]
   int64_t text_width;
   bool cosine;
 };
 
 struct Gaussian : Batch {
-  const float* mean;   // [classes, width]
-  const float* table;  // the rows [mean, var]; on the CPU as cpu::pack_gaussians lays them out
+  const float *mean, *var;  // [classes, width]
   float tau;
 };
 
@@ -63,10 +63,21 @@ struct Workspace {
 
 ANYWHERE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// 1 / |x| from |x|^2. Zero marks a row that gets no gradient, so an infinite row must give NaN, not zero.
-ANYWHERE float inverse_length(float squares) { return squares == 0 ? 0 : sqrtf(squares) / squares; }
+// Whether a sum of squares that was taken in float32 is far from both ends of its range. If not, take it in float64.
+ANYWHERE bool is_moderate(float squares) { return 1e-24f < squares && squares < 1e30f; }
 
-// Sums along one row of the image similarities G and the text similarities T.
+// 1 / |x| from |x|^2. Zero marks a row that gets no gradient, so an infinite row must give NaN, not zero.
+ANYWHERE float inverse_length(double squares) {
+  return squares < double(FLT_MIN) * FLT_MIN ? 0 : float(sqrt(squares) / squares);
+}
+
+// The alignment kernels work on unit rows, whatever the inputs' scale. A row's size is its length over the longest
+// row's, whose inverse length is `least`. The cosine form gives every row size 1.
+ANYWHERE float size_of(float inverse, float least, bool cosine) {
+  return cosine ? 1 : inverse == 0 ? 0 : least / inverse;
+}
+
+// Sums along one row of the similarities G[i][j] = cos(v[i], v[j]) size[j], and of the text's T, made alike.
 struct RowSums {
   double gg, tt, gt;
 };
@@ -89,13 +100,23 @@ ANYWHERE RowTerms row_terms(RowSums s, bool cosine, double kept) {
   return {loss, float(2 * share * match * g * g), float(2 * share * g * t), 0};
 }
 
+// What the gradient needs to know of a row.
+struct RowScales {
+  float a, b, size, text_size;
+};
+
+// The gradient by row i is the sum over j of this weight times unit row j, over row i's length.
+ANYWHERE float pair_weight(RowScales i, RowScales j, float cosine, float text_cosine) {
+  return (i.a * j.size * j.size + j.a * i.size * i.size) * cosine -
+         (i.b * j.size * j.text_size + j.b * i.size * i.text_size) * text_cosine;
+}
+
 // Whether the form with no N x N matrix is the cheaper one.
 inline bool prefers_linear(const Alignment& p) { return p.rows > 2 * p.width + p.text_width; }
 
 namespace cpu {
 
 struct Context : Workspace {
-  static int64_t table_size(int64_t classes, int64_t width);
   int64_t threads = 1;
   // Calls work(0) to work(workers - 1), on a thread each where it can.
   virtual void spread(int64_t workers, const std::function<void(int64_t)>& work) = 0;
@@ -105,8 +126,6 @@ struct Context : Workspace {
 void alignment(const Alignment& p, Context& context);
 void gaussian(const Gaussian& p, Context& context);
 void scale(const Scaling& job, Context& context);
-
-void pack_gaussians(const float* rows, int64_t classes, int64_t width, float* table);
 
 }  // namespace cpu
 
@@ -119,7 +138,6 @@ struct Matrix {
 };
 
 struct Context : Workspace {
-  static int64_t table_size(int64_t classes, int64_t width) { return classes * 2 * width; }
   void* stream = nullptr;
   // out = a b, or out += a b, by cuBLAS on that stream. `out` is contiguous.
   virtual void multiply(Matrix a, Matrix b, float* out, bool add) = 0;

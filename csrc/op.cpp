@@ -2,7 +2,6 @@
 #include "op.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/cat.h>
 #include <c10/core/CPUAllocator.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -50,11 +49,11 @@ void check_labels(const Batch& p) {
                       " is out of range for ", p.classes, " text rows");
 }
 
-Outputs losses_cpu(Optional features, Optional text_rows, Optional text, Optional gram, bool cosine,
-                   Optional embeddings, Optional labels, Optional mean, Optional table, double tau) {
+Outputs losses_cpu(Optional features, Optional text_rows, Optional text, bool cosine,
+                   Optional embeddings, Optional labels, Optional mean, Optional var, double tau) {
   CpuCall call;
-  const Alignment alignment = call.alignment(features, text_rows, text, gram, cosine);
-  const Gaussian gaussian = call.gaussian(embeddings, labels, mean, table, tau);
+  const Alignment alignment = call.alignment(features, text_rows, text, cosine);
+  const Gaussian gaussian = call.gaussian(embeddings, labels, mean, var, tau);
   check_labels(alignment);
   check_labels(gaussian);
   if (alignment.rows) cpu::alignment(alignment, call);
@@ -62,7 +61,7 @@ Outputs losses_cpu(Optional features, Optional text_rows, Optional text, Optiona
   return call.outputs();
 }
 
-Outputs losses_meta(Optional features, Optional, Optional, Optional, bool, Optional embeddings, Optional, Optional,
+Outputs losses_meta(Optional features, Optional, Optional, bool, Optional embeddings, Optional, Optional,
                     Optional, double) {
   const auto floats = at::TensorOptions(device_of(features, embeddings)).dtype(at::kFloat);
   const auto loss = [&](Optional x) { return x ? at::empty({}, floats) : Tensor(); };
@@ -88,16 +87,6 @@ Pair scale_meta(Optional first, Optional, at::ScalarType first_type, Optional se
     return x ? at::empty_symint(x->sym_sizes(), x->options().dtype(type)) : Tensor();
   };
   return {like(first, first_type), like(second, second_type)};
-}
-
-// The rows [mean, var], laid out for the kernels of the device they are on.
-Tensor pack_gaussians(const Tensor& mean, const Tensor& var) {
-  TORCH_CHECK_VALUE(mean.dim() == 2 && mean.sizes() == var.sizes(), "mean and var must both be [classes, width]");
-  const Tensor rows = at::cat({mean, var}, 1).contiguous();
-  if (!rows.is_cpu()) return rows.flatten();
-  const Tensor table = at::empty({cpu::Context::table_size(mean.size(0), mean.size(1))}, rows.options());
-  cpu::pack_gaussians(rows.const_data_ptr<float>(), mean.size(0), mean.size(1), table.data_ptr<float>());
-  return table;
 }
 
 template <class Signature>
@@ -154,13 +143,13 @@ struct Losses : torch::autograd::Function<Losses> {
   }
 };
 
-Pair losses(Optional features, Optional text_rows, Optional text, Optional gram, bool cosine, Optional embeddings,
-            Optional labels, Optional mean, Optional table, double tau) {
-  for (const auto* frozen : {&text, &gram, &mean, &table})
+Pair losses(Optional features, Optional text_rows, Optional text, bool cosine, Optional embeddings,
+            Optional labels, Optional mean, Optional var, double tau) {
+  for (const auto* frozen : {&text, &mean, &var})
     TORCH_CHECK(!*frozen || !(*frozen)->requires_grad(), "the fused losses give the text no gradient: detach it");
   static const auto op = find_op<decltype(losses_cpu)>("langguide::losses_and_gradients");
   const std::function<Outputs()> run = [&] {
-    return op.call(features, text_rows, text, gram, cosine, embeddings, labels, mean, table, tau);
+    return op.call(features, text_rows, text, cosine, embeddings, labels, mean, var, tau);
   };
   const auto out = Losses::apply(features, embeddings, run);
   return {features ? out.front() : Tensor(), embeddings ? out.back() : Tensor()};
@@ -171,8 +160,8 @@ Pair losses(Optional features, Optional text_rows, Optional text, Optional gram,
 // `losses` is the differentiable op, made of the next two. What belongs to a loss that was not asked for is None.
 TORCH_LIBRARY(langguide, library) {
   const std::string arguments =
-      "(Tensor? features, Tensor? text_rows, Tensor? text, Tensor? gram, bool cosine, Tensor? embeddings, "
-      "Tensor? labels, Tensor? mean, Tensor? table, float tau)";
+      "(Tensor? features, Tensor? text_rows, Tensor? text, bool cosine, Tensor? embeddings, "
+      "Tensor? labels, Tensor? mean, Tensor? var, float tau)";
   library.def(("losses" + arguments + " -> (Tensor, Tensor)").c_str(), TORCH_FN(losses));
   library.def(("losses_and_gradients" + arguments + " -> (Tensor, Tensor, Tensor, Tensor)").c_str());
   library.impl("losses_and_gradients", c10::DispatchKey::CPU, TORCH_FN(losses_cpu));
@@ -182,7 +171,6 @@ TORCH_LIBRARY(langguide, library) {
       "ScalarType second_type) -> (Tensor, Tensor)");
   library.impl("scale", c10::DispatchKey::CPU, TORCH_FN(scale_cpu));
   library.impl("scale", c10::DispatchKey::Meta, TORCH_FN(scale_meta));
-  library.def("pack_gaussians(Tensor mean, Tensor var) -> Tensor", TORCH_FN(pack_gaussians));
 }
 
 }  // namespace langguide

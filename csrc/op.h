@@ -76,18 +76,17 @@ struct Call : Context {
             .gradient = gradients[index].data_ptr<float>()};
   }
 
-  Alignment alignment(Optional features, Optional text_rows, Optional text, Optional gram, bool cosine) {
+  Alignment alignment(Optional features, Optional text_rows, Optional text, bool cosine) {
     const Batch b = batch(0, features, text_rows, text);
     if (!features) return {};
-    return {b, read<float>(text, "text", text->sizes()),
-            gram ? read<float>(gram, "gram", {b.classes, b.classes}) : nullptr, text->size(1), cosine};
+    return {b, read<float>(text, "text", text->sizes()), text->size(1), cosine};
   }
 
-  Gaussian gaussian(Optional embeddings, Optional labels, Optional mean, Optional table, double tau) {
+  Gaussian gaussian(Optional embeddings, Optional labels, Optional mean, Optional var, double tau) {
     const Batch b = batch(1, embeddings, labels, mean);
     if (!embeddings) return {};
-    const int64_t size = Context::table_size(b.classes, b.width);
-    return {b, read<float>(mean, "mean", {b.classes, b.width}), read<float>(table, "table", {size}), float(tau)};
+    const int64_t shape[] = {b.classes, b.width};
+    return {b, read<float>(mean, "mean", shape), read<float>(var, "var", shape), float(tau)};
   }
 
   // `out` is contiguous, and of the gradient's size.

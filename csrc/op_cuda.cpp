@@ -31,11 +31,11 @@ struct CudaCall : Call<gpu::Context> {
   }
 };
 
-Outputs losses_cuda(Optional features, Optional text_rows, Optional text, Optional gram, bool cosine,
-                    Optional embeddings, Optional labels, Optional mean, Optional table, double tau) {
+Outputs losses_cuda(Optional features, Optional text_rows, Optional text, bool cosine,
+                    Optional embeddings, Optional labels, Optional mean, Optional var, double tau) {
   CudaCall call(device_of(features, embeddings));
-  const Alignment alignment = call.alignment(features, text_rows, text, gram, cosine);
-  const Gaussian gaussian = call.gaussian(embeddings, labels, mean, table, tau);
+  const Alignment alignment = call.alignment(features, text_rows, text, cosine);
+  const Gaussian gaussian = call.gaussian(embeddings, labels, mean, var, tau);
   gpu::losses(alignment, gaussian, call);
   return call.outputs();
 }

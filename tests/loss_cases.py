@@ -1,4 +1,4 @@
-"""Seeded batches for the loss tests, and the comparison with the float64 definition."""
+"""Seeded batches for the loss tests, and the comparison with float64 definitions of their own."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,38 @@ from common.losses import TAU, LanguageLoss
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 UPSTREAM = (3.0, -0.5)  # each loss's weight in the sum that is differentiated: never 1
+SCALES = {  # the rows' factors, in turn
+    "1e-30": [1e-30],
+    "1e-20": [1e-20],
+    "1e-12": [1e-12],
+    "1e12": [1e12],
+    "1e30": [1e30],
+    "mixed": [1, 1e-12, 1e-25, 1e3, 30],
+}
+
+
+def unit(x):
+    return F.normalize(x, eps=1e-300)
+
+
+def kept_rows(x, labels):
+    """Those that are not ignored, with no gradient for the all-zero ones."""
+    x, labels = x[labels != -100], labels[labels != -100]
+    return torch.where(x.any(1, keepdim=True), x, 0), labels
+
+
+def exact_alignment(features, labels, text, form="gram"):
+    """From the N x N matrices, at any N."""
+    features, labels = kept_rows(features, labels)
+    g, t = (unit(x @ x.T) if form == "gram" else unit(x) @ unit(x).T for x in (features, text.double()[labels]))
+    return (g - t).square().sum() / max(1, len(labels)) ** 2
+
+
+def exact_gaussian(embeddings, labels, mean, var, tau=TAU):
+    embeddings, labels = kept_rows(embeddings, labels)
+    z, mean = tau * unit(embeddings), mean.double()
+    logits = z @ mean.T + z.square() @ var.double().T / 2
+    return (logits.logsumexp(1).sum() - (z * mean[labels]).sum()) / max(1, len(labels))
 
 
 @dataclass
@@ -41,8 +73,8 @@ class Batch:
         batch = replace(batch, features=batch.features.double(), embeddings=batch.embeddings.double())
         return batch.run(
             lambda features, embeddings, labels, text_rows: (
-                reference.alignment_loss(features, text_rows, batch.text, self.form),
-                reference.gaussian_loss(embeddings, labels, batch.mean, batch.var, TAU),
+                exact_alignment(features, text_rows, batch.text, self.form),
+                exact_gaussian(embeddings, labels, batch.mean, batch.var),
             )
         )
 
@@ -82,3 +114,15 @@ def assert_matches(results, expected, tolerance=2e-5):
             equal_nan=True,
             msg=lambda message, name=name: f"{name}: {message}",
         )
+
+
+def assert_scale_is_harmless(batch, scales, run):
+    """Scale the rows of the inputs and the text. Each gradient is compared at its own row's scale."""
+
+    def factors(x):
+        return torch.tensor(scales, dtype=torch.float32)[torch.arange(len(x)) % len(scales), None]
+
+    names = "features", "embeddings", "text"
+    batch = replace(batch, **{name: getattr(batch, name) * factors(getattr(batch, name)) for name in names})
+    found, expected = ([*x[:2], *(g * factors(g) for g in x[2:])] for x in (run(batch), batch.expected()))
+    assert_matches(found, expected)

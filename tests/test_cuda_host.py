@@ -1,7 +1,6 @@
 """The CUDA sources, unchanged, run on the CPU under AddressSanitizer by the shim in host_cuda/."""
 
 import shutil
-import struct
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,8 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from loss_cases import UPSTREAM, assert_matches, make_batch
+from loss_cases import SCALES, UPSTREAM, assert_matches, assert_scale_is_harmless, make_batch
 
+from benchmarks.bench_losses import PAPER_SHAPES
 from common import build, reference
 from common.losses import FORMS, TAU
 
@@ -45,59 +45,76 @@ def raw(*values):
     return b"".join(tensor.view(torch.uint8).numpy().tobytes() for tensor in tensors if tensor.numel())
 
 
-def run(program, batch, backwards=False, lookup=True):
-    """The number of launches, and the results in the order of `Batch.run`."""
-    x, e, cosine = batch.features, batch.embeddings, batch.form == "cosine"
-    text = reference.unit_rows(batch.text) if cosine else batch.text
+def run(program, batch, backwards=False):
+    """The number of blocks in each launch, and the results in the order of `Batch.run`."""
+    x, e = batch.features, batch.embeddings
     request = raw(
         int(backwards),
-        *(x.shape, len(text), TYPES.index(x.dtype), x, batch.text_rows),
-        *(int(cosine), text.shape[1], text, int(lookup), text @ text.T if lookup else []),
+        *(x.shape, len(batch.text), TYPES.index(x.dtype), x, batch.text_rows),
+        *(int(batch.form == "cosine"), batch.text.shape[1], batch.text),
         *(e.shape, len(batch.mean), TYPES.index(e.dtype), e, batch.labels),
-        *(batch.mean, torch.cat([batch.mean, batch.var], 1), TAU, UPSTREAM),
+        *(batch.mean, batch.var, TAU, UPSTREAM),
     )
     done = subprocess.run([program], input=request, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
     if done.returncode:
         raise RuntimeError(done.stderr.decode())
-    launches, *losses = struct.unpack_from("iff", done.stdout)
-    rest = torch.frombuffer(bytearray(done.stdout), dtype=torch.uint8)[12:].split([x.nbytes, e.nbytes])
-    return launches, [
-        *torch.tensor(losses),
-        *(r.clone().view(like.dtype).view_as(like) for r, like in zip(rest, (x, e))),
-    ]
+    reply = torch.frombuffer(bytearray(done.stdout), dtype=torch.uint8)
+    losses, *gradients, launches = reply.tensor_split([8, 8 + x.nbytes, 8 + x.nbytes + e.nbytes])
+    gradients = [g.clone().view(like.dtype).view_as(like) for g, like in zip(gradients, (x, e))]
+    return launches.clone().view(torch.int32).tolist(), [*losses.view(torch.float32), *gradients]
 
 
-def check(program, batch, lookup=True):
+def check(program, batch):
     """Threads in either order must give the very same bits, and those must match float64."""
-    launches, results = run(program, batch, lookup=lookup)
+    launches, results = run(program, batch)
     assert_matches(results, batch.expected())
-    torch.testing.assert_close(run(program, batch, True, lookup)[1], results, rtol=0, atol=0, equal_nan=True)
-    return launches
+    torch.testing.assert_close(run(program, batch, True)[1], results, rtol=0, atol=0, equal_nan=True)
+    return len(launches)
+
+
+def alignment_alone(batch):
+    return replace(batch, embeddings=batch.embeddings[:0], labels=batch.labels[:0])
+
+
+def gaussian_alone(batch):
+    return replace(batch, features=batch.features[:0], text_rows=batch.text_rows[:0])
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    ("shape", "dtype", "lookup"),
+    ("shape", "dtype"),
     [
-        ((1, 1, 1, 1), torch.float32, True),
-        ((5, 3, 2, 2), torch.float32, False),
-        ((16, 128, 128, 16), torch.float32, True),
-        ((33, 261, 131, 17), torch.float32, True),
-        ((33, 130, 258, 35), torch.float16, False),
-        ((47, 132, 7, 384), torch.bfloat16, True),
-        ((256, 9, 5, 3), torch.float32, True),
+        ((1, 1, 1, 1), torch.float32),
+        ((5, 3, 2, 2), torch.float32),
+        ((16, 128, 128, 16), torch.float32),
+        ((33, 261, 131, 17), torch.float32),
+        ((33, 130, 258, 35), torch.float16),
+        ((47, 132, 7, 384), torch.bfloat16),
+        ((256, 9, 5, 3), torch.float32),
     ],
     ids=str,
 )
-def test_small_shapes_take_three_launches(program, shape, dtype, lookup, form):
-    assert check(program, make_batch(*shape, form, dtype, holes=shape[0] > 5), lookup) == 3
+def test_small_shapes_take_three_launches(program, shape, dtype, form):
+    assert check(program, make_batch(*shape, form, dtype, holes=shape[0] > 5)) == 3
 
 
-def test_the_largest_paper_shape_takes_three_launches(program):
-    batch = make_batch(64, 2048, 1024, 345)
-    launches, results = run(program, batch)
-    assert_matches(results, batch.expected())
-    assert launches == 3
+@pytest.mark.parametrize("shape", PAPER_SHAPES, ids=str)
+def test_each_paper_shape_has_a_block_for_every_multiprocessor_of_an_h100(program, shape):
+    loss, rows, width, classes = shape
+    if loss == "alignment":
+        batch, part = alignment_alone(make_batch(rows, width, 383, classes)), slice(0, None, 2)
+    else:
+        batch, part = gaussian_alone(make_batch(rows, 1, width, classes)), slice(1, None, 2)
+    (products, gradients, _), results = run(program, batch)
+    assert min(products, gradients) >= 132
+    assert_matches(results[part], batch.expected()[part])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("shape", [(21, 37), (257, 131), (257, 12)], ids=["small", "N x N", "linear"])
+@pytest.mark.parametrize("scale", ["1e-30", "1e30", "mixed"])
+def test_extreme_scales(program, scale, shape, form):
+    assert_scale_is_harmless(make_batch(*shape, form=form), SCALES[scale], lambda batch: run(program, batch)[1])
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -113,16 +130,16 @@ def test_the_largest_paper_shape_takes_three_launches(program):
     ids=str,
 )
 def test_large_shapes(program, shape, dtype, form):
-    assert check(program, make_batch(*shape, form, dtype, holes=True), lookup=False) > 3
+    assert check(program, make_batch(*shape, form, dtype, holes=True)) > 3
 
 
 def test_each_loss_alone_and_mixed_types(program):
     batch = make_batch()
     batch = replace(batch, embeddings=batch.embeddings.half())
     expected = batch.expected()
-    _, alone = run(program, replace(batch, embeddings=batch.embeddings[:0], labels=batch.labels[:0]))
+    _, alone = run(program, alignment_alone(batch))
     assert_matches(alone[0::2], expected[0::2])
-    _, alone = run(program, replace(batch, features=batch.features[:0], text_rows=batch.text_rows[:0]))
+    _, alone = run(program, gaussian_alone(batch))
     assert_matches(alone[1::2], expected[1::2])
     check(program, batch)
 
@@ -151,8 +168,8 @@ class TestBadInput:
 @pytest.mark.parametrize(
     ("right", "wrong", "error", "message"),
     [
-        ("return k < p.classes ? p.table", "return k <= p.classes ? p.table", RuntimeError, "heap-buffer-overflow"),
-        ("    __syncthreads();\n    fetch(", "    fetch(", AssertionError, "not close"),
+        ("return k < p.classes ? table", "return k <= p.classes ? table", RuntimeError, "heap-buffer-overflow"),
+        ("  __syncthreads();\n  const float entry", "  const float entry", AssertionError, "not close"),
     ],
     ids=["indexing error", "removed barrier"],
 )

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from loss_cases import DEVICES, UPSTREAM, assert_matches, make_batch
+from loss_cases import DEVICES, SCALES, UPSTREAM, assert_matches, assert_scale_is_harmless, exact_gaussian, make_batch
 from safetensors.torch import load_file
 
 from common import reference
-from common.losses import FORMS, MOST_GRAM_ROWS, AlignmentLoss, GaussianTextLoss, LanguageLoss
+from common.losses import FORMS, AlignmentLoss, GaussianTextLoss, LanguageLoss
 
 on_devices = pytest.mark.parametrize("device", DEVICES)
 on_backends = pytest.mark.parametrize("backend", ["fused", "torch"])
@@ -88,8 +88,8 @@ def test_random_shapes(seed, device):
         (9, 5, 3, 1),
         (0, 5, 3, 4),
         (128, 2048, 1024, 345),
-        (40, 33, 17, MOST_GRAM_ROWS + 1),
-        (300, 400, 17, MOST_GRAM_ROWS + 1),
+        (40, 33, 17, 2049),
+        (300, 400, 17, 2049),
         (1100, 65, 31, 4500),
     ],
     ids=str,
@@ -120,30 +120,61 @@ def test_other_temperatures(tau, device):
     batch = make_batch(classes=900).to(device)
     fused = GaussianTextLoss(batch.mean, batch.var, tau, "fused")
     x, wide = batch.embeddings.requires_grad_(), batch.embeddings.detach().double().requires_grad_()
-    loss, exact = fused(x, batch.labels), reference.gaussian_loss(wide, batch.labels, batch.mean, batch.var, tau)
+    loss, exact = fused(x, batch.labels), exact_gaussian(wide, batch.labels, batch.mean, batch.var, tau)
     assert_matches(
         [loss.detach(), *torch.autograd.grad(loss, x)], [exact.detach(), *torch.autograd.grad(exact, wide)], 2e-4
     )
 
 
 @on_devices
+@on_backends
 @in_forms
 @pytest.mark.parametrize("rows", [128, 2048])
-def test_close_to_convergence(rows, form, device):
+def test_close_to_convergence(rows, form, backend, device):
     """The loss is then a small difference of large sums."""
     batch = make_batch(rows, 64, 63, 10, form)
     batch.features = batch.text[batch.text_rows] + 0.1 * batch.features
     assert float(batch.expected()[0]) < 2e-3
-    check(batch, "fused", device, 5e-4)
+    check(batch, backend, device, 5e-4)
 
 
 @on_devices
+@on_backends
 @in_forms
 @at_each_path
-@pytest.mark.parametrize("scale", [1e-6, 1e6])
-def test_small_and_large_features(scale, rows, form, device):
-    batch = make_batch(rows, form=form)
-    check(replace(batch, features=batch.features * scale, embeddings=batch.embeddings * scale), "fused", device)
+@pytest.mark.parametrize("scale", SCALES)
+def test_extreme_scales(scale, rows, form, backend, device):
+    batch = make_batch(rows, form=form, holes=True)
+    assert_scale_is_harmless(batch, SCALES[scale], lambda b: b.to(device).run(b.module(backend).to(device)))
+
+
+@on_devices
+@on_backends
+@at_each_path
+def test_a_row_of_subnormal_numbers_counts_as_zeros(rows, backend, device):
+    batch = make_batch(rows)
+    batch.features[2] = batch.embeddings[3] = 0
+    expected = batch.expected()
+    batch.features[2] = batch.embeddings[3] = 1e-42
+    assert_matches(batch.to(device).run(batch.module(backend).to(device)), expected)
+
+
+@in_forms
+@pytest.mark.parametrize("classes", [7, 3000])
+def test_the_pytorch_path_keeps_no_square_matrix_at_a_large_batch(classes, form):
+    batch, sizes = make_batch(1500, classes=classes, form=form, holes=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), lambda _: None):
+        AlignmentLoss(batch.text, form, "torch")(batch.features.requires_grad_(), batch.text_rows)
+    assert max(sizes) == batch.features.numel()
+    check(batch, "torch", "cpu")
+
+
+@on_backends
+@at_each_path
+def test_text_rows_that_the_batch_does_not_use_play_no_part(rows, backend):
+    batch = make_batch(rows)
+    batch.text = torch.cat([batch.text, batch.text[:1] * 1e30, batch.text[:1] * torch.nan])
+    check(batch, backend, "cpu")
 
 
 @on_devices
@@ -226,9 +257,9 @@ class TestSpecialRows:
         assert all(x.isnan().any() for x in check(batch, backend, device))
 
 
-@pytest.mark.parametrize("rows", [128, 1000])
-def test_the_number_of_threads_changes_no_bit(rows):
-    batch, before, results = make_batch(rows, 256, 128, 500, holes=True), torch.get_num_threads(), []
+@pytest.mark.parametrize(("rows", "width"), [(61, 600), (128, 128), (1000, 128)])
+def test_the_number_of_threads_changes_no_bit(rows, width):
+    batch, before, results = make_batch(rows, 2 * width, width, 500, holes=True), torch.get_num_threads(), []
     module = batch.module("fused")
     try:
         for threads in (1, 2, 5):

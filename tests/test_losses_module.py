@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from loss_cases import DEVICES, UPSTREAM, assert_matches, make_batch
+from loss_cases import DEVICES, UPSTREAM, assert_matches, exact_alignment, make_batch
 from torch._functorch import config as functorch_config
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from common import build
@@ -76,7 +77,7 @@ def test_double_backward_raises_on_the_op_and_works_in_pytorch():
 
 def test_float64_takes_the_pytorch_path_unless_the_op_is_demanded():
     batch = make_batch(dtype=torch.float64)
-    torch.testing.assert_close(batch.run(batch.module("auto")), batch.expected(), rtol=1e-12, atol=0)
+    torch.testing.assert_close(batch.run(batch.module("auto")), batch.expected(), rtol=1e-12, atol=1e-15)
     with pytest.raises(TypeError, match="float32, float16 or bfloat16"):
         batch.run(batch.module("fused"))
 
@@ -84,9 +85,9 @@ def test_float64_takes_the_pytorch_path_unless_the_op_is_demanded():
 def op_arguments(batch, first=True, second=True):
     module, (features, embeddings) = batch.module("fused"), leaves(batch)
     return [
-        *((features, batch.text_rows, module.text, module._gram) if first else [None] * 4),
+        *((features, batch.text_rows, module.text) if first else [None] * 3),
         False,
-        *((embeddings, batch.labels, module.mean, module._gaussians) if second else [None] * 4),
+        *((embeddings, batch.labels, module.mean, module.var) if second else [None] * 4),
         module.tau,
     ]
 
@@ -125,6 +126,128 @@ def test_tables_follow_the_device_but_keep_their_precision(backend, device):
     assert model[0].backend == backend and not model.state_dict()
     assert {(x.device.type, x.dtype) for x in model.buffers()} == {(device, torch.float32)}
     assert_matches(batch.to(device).run(model[0]), batch.expected())
+
+
+TABLES = "text", "mean", "var"
+EDITS = {
+    "in place": lambda module, name, new: getattr(module, name).copy_(new),
+    "through data": lambda module, name, new: getattr(module, name).data.copy_(new),
+    "assigned": setattr,
+    "assigned in float64": lambda module, name, new: setattr(module, name, new.double()),
+    "loaded": lambda module, name, new: torch.nn.ModuleList([module]).load_state_dict({f"0.{name}": new}),
+    "loaded by assignment": lambda module, name, new: module.load_state_dict({name: new}, assign=True),
+}
+
+
+def with_other_tables(batch):
+    return replace(batch, **{name: 1.5 * getattr(batch, name).flip(0) for name in TABLES})
+
+
+@on_devices
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_changed_table_is_used(edit, backend, device):
+    batch = make_batch().to(device)
+    module, other = batch.module(backend), with_other_tables(batch)
+    batch.run(module)
+    for name in TABLES:
+        EDITS[edit](module, name, getattr(other, name))
+    assert_matches(batch.run(module), other.expected())
+    assert not module.state_dict()
+
+
+def test_a_compiled_module_sees_a_changed_table():
+    torch.compiler.reset()
+    batch = make_batch()
+    module, other = batch.module("fused"), with_other_tables(batch)
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    batch.run(compiled)
+    module.load_state_dict({name: getattr(other, name) for name in TABLES})
+    assert_matches(batch.run(compiled), other.expected())
+
+
+def test_a_state_dict_with_a_table_that_does_not_fit_is_refused():
+    module = AlignmentLoss(torch.eye(3))
+    with pytest.raises(RuntimeError, match="size mismatch for text"):
+        module.load_state_dict({"text": torch.eye(4)})
+    with pytest.raises(RuntimeError, match=r"Unexpected key.*mean"):
+        module.load_state_dict({"mean": torch.eye(3)})
+    assert not module.state_dict()
+
+
+def test_a_table_that_comes_to_require_grad_gets_it():
+    batch = make_batch()
+    module, wide = AlignmentLoss(batch.text), batch.text.double().requires_grad_()
+    module.text.requires_grad_()
+    module(batch.features, batch.labels).backward()
+    exact_alignment(batch.features.double(), batch.labels, wide).backward()
+    assert_matches([module.text.grad], [wide.grad])
+
+
+@on_devices
+@on_backends
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_needs_no_library_and_takes_any_batch_size(strict, backend, device):
+    batch, rows = make_batch(holes=True).to(device), {0: torch.export.Dim("rows")}
+    inputs = batch.features, batch.embeddings, batch.labels, batch.text_rows
+    program = torch.export.export(batch.module(backend), inputs, dynamic_shapes=[rows] * 4, strict=strict)
+    assert not any("langguide" in str(node.target) for node in program.graph.nodes)
+    larger = replace(make_batch(300).to(device), **{name: getattr(batch, name) for name in TABLES})
+    for each in batch, larger:
+        assert_matches(each.run(program.module()), each.expected())
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+def test_jit_trace():
+    batch = make_batch()
+    traced = torch.jit.trace(batch.module("fused"), (batch.features, batch.embeddings, batch.labels, batch.text_rows))
+    assert "langguide::" not in str(traced.inlined_graph)
+    assert_matches(batch.run(traced), batch.expected())
+
+
+@on_devices
+@on_backends
+@pytest.mark.parametrize("rows", [21, 300])
+class TestTransforms:
+    @pytest.fixture
+    def batch(self, rows, device):
+        return make_batch(rows, holes=True).to(device)
+
+    @pytest.fixture
+    def total(self, batch, backend):
+        module = batch.module(backend)
+
+        def total(features, embeddings, labels=batch.labels, text_rows=batch.text_rows, tables=None):
+            losses = torch.func.functional_call(module, tables or {}, (features, embeddings, labels, text_rows))
+            return UPSTREAM[0] * losses[0] + UPSTREAM[1] * losses[1]
+
+        return total
+
+    def test_grad_and_jacrev(self, batch, total):
+        for transform in torch.func.grad, torch.func.jacrev:
+            found = transform(total, (0, 1))(batch.features, batch.embeddings)
+            assert_matches([x.cpu() for x in found], batch.expected()[2:])
+
+    def test_vmap_over_inputs_and_labels(self, batch, total):
+        names = "features", "embeddings", "labels", "text_rows"
+        other = replace(batch, **{name: getattr(batch, name).roll(1, 0) for name in names})
+        stacked = [torch.stack([getattr(batch, name), getattr(other, name)]) for name in names]
+        found = torch.func.vmap(torch.func.grad(total, (0, 1)))(*stacked)
+        for index, each in enumerate([batch, other]):
+            assert_matches([x[index].cpu() for x in found], each.expected()[2:])
+
+    def test_forward_mode(self, batch, total):
+        inputs, gradients = (batch.features, batch.embeddings), batch.expected()[2:]
+        tangents = tuple((g / g.square().sum()).to(x) for g, x in zip(gradients, inputs))  # each adds 1 to the slope
+        assert float(torch.func.jvp(total, inputs, tangents)[1]) == pytest.approx(2, rel=1e-4)
+        with forward_ad.dual_level():
+            slope = forward_ad.unpack_dual(total(*map(forward_ad.make_dual, inputs, tangents))).tangent
+        assert float(slope) == pytest.approx(2, rel=1e-4)
+
+    def test_functional_call_with_other_tables(self, batch, total):
+        other, inputs = with_other_tables(batch), leaves(batch)
+        found = torch.autograd.grad(total(*inputs, tables={name: getattr(other, name) for name in TABLES}), inputs)
+        assert_matches([x.cpu() for x in found], other.expected()[2:])
 
 
 def test_a_pickled_module_loads_the_op_in_a_new_process():
@@ -197,10 +320,9 @@ def test_bad_settings(change, message):
         (1, lambda x: x[1:], "labels has shape"),
         (1, lambda x: x.int(), "Long"),
         (2, lambda x: x.clone().requires_grad_(), "give the text no gradient"),
-        (3, lambda x: x[1:], "gram has shape"),
-        (7, lambda x: x[:, 1:], "mean has shape"),
-        (8, lambda x: x[1:], "table has shape"),
-        (8, lambda x: None, "table is missing"),
+        (6, lambda x: x[:, 1:], "mean has shape"),
+        (7, lambda x: x[1:], "var has shape"),
+        (7, lambda x: None, "var is missing"),
     ],
 )
 def test_the_bare_op_checks_what_it_reads(index, spoil, message):

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <functional>
+#include <vector>
 
 #define __global__
 #define __device__
@@ -26,7 +27,7 @@ struct cudaLaunchConfig_t {
 
 namespace host {
 extern bool backwards;  // run blocks, warps and lanes from the last to the first
-extern int launches;
+extern std::vector<int> launches;  // the blocks in each
 cudaError_t run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
 void shuffle(void* value, size_t bytes, int lane_mask);
 }  // namespace host

@@ -64,10 +64,9 @@ int main() {
   alignment.cosine = context.number();
   alignment.text_width = context.number();
   alignment.text = context.read<float>(alignment.classes * alignment.text_width);
-  if (context.number()) alignment.gram = context.read<float>(alignment.classes * alignment.classes);
   Gaussian gaussian{read_batch(context)};
   gaussian.mean = context.read<float>(gaussian.classes * gaussian.width);
-  gaussian.table = context.read<float>(gaussian.classes * gaussian.width * 2);
+  gaussian.var = context.read<float>(gaussian.classes * gaussian.width);
   gaussian.tau = *context.read<float>(1);
 
   gpu::losses(alignment, gaussian, context);
@@ -77,9 +76,9 @@ int main() {
   const Scaling first = backward(alignment), second = backward(gaussian);
   gpu::scale(first, second, context);
 
-  std::fwrite(&host::launches, sizeof(int), 1, stdout);
   std::fwrite(alignment.loss, sizeof(float), 1, stdout);
   std::fwrite(gaussian.loss, sizeof(float), 1, stdout);
   std::fwrite(first.out, 1, bytes_of(alignment), stdout);
   std::fwrite(second.out, 1, bytes_of(gaussian), stdout);
+  std::fwrite(host::launches.data(), sizeof(int), host::launches.size(), stdout);
 }

@@ -13,7 +13,7 @@ dim3 threadIdx, blockIdx;
 namespace host {
 
 bool backwards = false;
-int launches = 0;
+std::vector<int> launches;
 
 namespace {
 
@@ -97,7 +97,7 @@ Stop run_warp(unsigned warp) {
 
 cudaError_t run_grid(unsigned blocks, unsigned count, const std::function<void()>& kernel) {
   if (blocks == 0 || count == 0 || count > kMostThreads || count % kLanes) return cudaErrorInvalidConfiguration;
-  ++launches;
+  launches.push_back(blocks);
   current = &kernel;
   run_each(blocks, "", [&](unsigned block) {
     blockIdx.x = block;

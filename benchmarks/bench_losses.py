@@ -3,15 +3,22 @@
     python benchmarks/bench_losses.py                  # writes results/benchmarks/losses-cpu.{md,json,png}
     python benchmarks/bench_losses.py --device cuda
 
-The rivals are lean: they get precomputed tables, and none of the op's care for ignored or all-zero rows.
+The rivals are lean: they get precomputed tables, and none of the op's care for ignored rows or extreme scales.
+The alignment loss has two, its N x N form and its linear form, and the op is held against the faster.
+Its text is MiniLM's vectors of real class descriptions. The results are saved after each case.
 """
 
 import argparse
+import ctypes
+import functools
 import itertools
+import operator
 import os
 import platform
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -27,14 +34,30 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from benchmarks.losses_report import write_plot, write_table  # noqa: E402
+from common import build  # noqa: E402
 from common.errors import UserError, note, run_command  # noqa: E402
 from common.files import write_json  # noqa: E402
 from common.losses import TAU, AlignmentLoss, GaussianTextLoss, LanguageLoss  # noqa: E402
+from common.text import embed_descriptions  # noqa: E402
+from common.text.class_text import BUILT_IN, read_entries, wordnet_glosses  # noqa: E402
 
 Step = Callable[[], object]
 Record = dict[str, Any]
-TEXT_WIDTH = 384  # MiniLM's
+DESCRIBED = {10: "cifar10", 100: "cifar100", 200: "tinyimagenet"}  # the bundled descriptions, by their classes
 MOST_SQUARE = 8192  # the largest batch at which the rivals are given N x N matrices to hold
+PEAK_LOOP = """
+#include "cpu.h"
+using namespace langguide::cpu;
+volatile Vector opaque;
+extern "C" int loop(int steps) {  // returns the operations in a step
+  Vector sums[12], factor = opaque;
+  for (Vector& sum : sums) sum = opaque;
+  while (steps--)
+    for (Vector& sum : sums) sum += factor * sum;
+  for (Vector& sum : sums) opaque = sum;
+  return 2 * 12 * kLanes;
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -59,11 +82,15 @@ PAPER_SHAPES = [
     ("gaussian", 48, 1024, 200),
     ("gaussian", 64, 1024, 345),
 ]
-CASES = [
-    *(Case(*shape, dtype) for dtype in ("float32", "bfloat16") for shape in PAPER_SHAPES),
-    *(Case("alignment", rows, 512, 1000) for rows in (8192, 16384, 32768, 65536)),
+QUICK_CASES = [
+    *(Case(*shape) for shape in PAPER_SHAPES),
+    Case("alignment", 8192, 512, 1000),
     Case("gaussian", 1024, 768, 1000),
+]
+MORE_CASES = [
+    *(Case("alignment", rows, 512, 1000) for rows in (16384, 32768, 65536)),
     Case("gaussian", 4096, 384, 21841),
+    *(Case(*shape, dtype="bfloat16") for shape in PAPER_SHAPES),
 ]
 
 
@@ -87,31 +114,67 @@ def plain_gaussian(x: Tensor, labels: Tensor, table: Tensor) -> Tensor:
     return (logits.logsumexp(1) - (z * table[labels, : z.shape[1]]).sum(1)).mean()
 
 
-def text_tables(classes: int, width: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Stand-ins for `text`, `mean` and `var`, of realistic size."""
-    text, mean = (F.normalize(torch.randn(classes, w, device=device) + 0.5) for w in (TEXT_WIDTH, width))
-    return text, 0.9 * mean, torch.rand_like(mean) * 0.4 / width
+@functools.cache
+def class_text(classes: int) -> Tensor:
+    """ExLG's vectors: of a bundled dataset's descriptions, or else of WordNet's, as ImageNet's classes get."""
+    if classes in DESCRIBED:
+        return embed_descriptions([texts[0] for _, texts in read_entries(BUILT_IN / f"{DESCRIBED[classes]}.json")])
+    return embed_descriptions(list(wordnet_glosses().values())[:classes])
 
 
-def contenders(case: Case, device: torch.device) -> dict[str, Step]:
+def gaussians(classes: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Stand-ins for `mean` and `var`, of realistic size."""
+    mean = F.normalize(torch.randn(classes, width, device=device) + 0.5)
+    return 0.9 * mean, torch.rand_like(mean) * 0.4 / width
+
+
+def operations(case: Case) -> int:
+    """The floating-point operations in the op's image-side products, counting half of a symmetric one."""
+    if case.loss == "gaussian":
+        return 8 * case.rows * case.width * case.classes
+    return 3 * case.rows**2 * case.width if case.paper else 6 * case.rows * case.width**2
+
+
+def peak_rate(device: torch.device) -> float:
+    """Floating-point operations a second, at best: of multiply-adds in registers on a CPU, and of torch.mm on a GPU."""
+    if device.type == "cuda":
+        x = torch.randn(8192, 8192, device=device)
+        return 2 * len(x) ** 3 / min(burst(lambda: x @ x, 1, device) for _ in range(20))
+    threads = torch.get_num_threads()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(threads) as pool:
+        command = [*build.find_compiler(), "-std=c++20", "-shared", "-fPIC", *build.cpu_flags(), f"-I{build.SOURCES}"]
+        subprocess.run([*command, "-xc++", "-", "-o", f"{folder}/peak.so"], input=PEAK_LOOP, text=True, check=True)
+        loop, counts = ctypes.CDLL(f"{folder}/peak.so").loop, [5_000_000] * threads
+
+        def step() -> int:
+            return sum(map(operator.mul, pool.map(loop, counts), counts))
+
+        return step() / min(burst(step, 1, device) for _ in range(50))
+
+
+def contenders(case: Case, device: torch.device, compiling: bool) -> dict[str, Step]:
     """Each one's forward and backward pass, once their values are seen to agree."""
     x = torch.randn(case.rows, case.width, device=device, dtype=getattr(torch, case.dtype))
     labels = torch.randint(case.classes, (case.rows,), device=device)
-    text, mean, var = text_tables(case.classes, case.width, device)
     losses: dict[str, Callable[[Tensor], Tensor]] = {}
     fused: nn.Module
     plain: Callable[..., Tensor]
     if case.loss == "alignment":
+        text = class_text(case.classes).to(device)
         fused, plain, table = AlignmentLoss(text, backend="fused"), plain_alignment, text @ text.T
     else:
+        mean, var = gaussians(case.classes, case.width, device)
         fused, plain, table = GaussianTextLoss(mean, var, backend="fused"), plain_gaussian, torch.cat([mean, var], 1)
     losses["fused"] = lambda x: fused(x, labels)
     if case.rows <= MOST_SQUARE:
+        losses["eager"] = lambda x: plain(x, labels, table)
+    if case.loss == "alignment":
+        losses["eager linear"] = lambda x: linear_alignment(x, labels, table)
+    if compiling and case.rows <= MOST_SQUARE:
         torch.compiler.reset()
-        compiled = torch.compile(plain, fullgraph=True, dynamic=False, options={"compile_threads": 1})
-        losses |= {"eager": lambda x: plain(x, labels, table), "compile": lambda x: compiled(x, labels, table)}
-    if case.loss == "alignment" and not case.paper:
-        losses["eager, linear form"] = lambda x: linear_alignment(x, labels, table)
+        cheaper = linear_alignment if case.loss == "alignment" and not case.paper else plain
+        compiled = torch.compile(cheaper, fullgraph=True, dynamic=False, options={"compile_threads": 1})
+        losses["compile"] = lambda x: compiled(x, labels, table)
 
     steps = {name: with_backward(loss, x.detach().requires_grad_()) for name, loss in losses.items()}
     check_values(case, {name: step() for name, step in steps.items()}, device)
@@ -163,25 +226,30 @@ def check_values(case: Case, results: dict[str, tuple[Tensor, Tensor]], device: 
                 raise UserError(f"fused and {name} differ by {error:.1e} on {case}")
 
 
+def burst(step: Step, calls: int, device: torch.device) -> float:
+    """Seconds a call."""
+    torch.get_device_module(device).synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    torch.get_device_module(device).synchronize()
+    return (time.perf_counter() - start) / calls
+
+
 def time_steps(steps: dict[str, Step], device: torch.device, seconds: float) -> dict[str, list[float]]:
     """Quartiles of each step's microseconds. They take turns in bursts, so that noise falls on all alike."""
-
-    def burst(step: Step, calls: int) -> float:
-        torch.get_device_module(device).synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            step()
-        torch.get_device_module(device).synchronize()
-        return (time.perf_counter() - start) / calls
-
-    once = {name: burst(step, 1) for name, step in steps.items()}
-    calls = {name: max(1, int(0.02 / burst(step, 5))) if once[name] < 0.02 else 1 for name, step in steps.items()}
+    once = {name: burst(step, 1, device) for name, step in steps.items()}
+    calls = {n: max(1, int(0.02 / burst(step, 5, device))) if once[n] < 0.02 else 1 for n, step in steps.items()}
     samples = {name: [once[name]] if once[name] > 1 else [] for name in steps}  # a slow step needs no warming
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or min(map(len, samples.values())) < 3:
+    slow = [name for name in steps if once[name] > 1]
+    for name in slow:
+        samples[name].append(burst(steps[name], 1, device))
+    rounds, end = 0, time.perf_counter() + seconds
+    while time.perf_counter() < end or rounds < 5:
+        rounds += 1
         for name, step in steps.items():
-            if time.perf_counter() < end or once[name] <= 1 or len(samples[name]) < 3:
-                samples[name].append(burst(step, calls[name]))
+            if name not in slow:
+                samples[name].append(burst(step, calls[name], device))
     return {name: [1e6 * q for q in statistics.quantiles(s, method="inclusive")] for name, s in samples.items()}
 
 
@@ -205,11 +273,17 @@ def profiled_peak(step: Step) -> int:
     return max(itertools.accumulate(size for _, size in changes))
 
 
-def measure(case: Case, device: torch.device, seconds: float) -> Record:
+def measure(case: Case, device: torch.device, seconds: float, compiling: bool) -> Record:
     note(f"{case.loss} {case.rows} x {case.width}, {case.classes} classes, {case.dtype}")
-    steps = contenders(case, device)
-    memory = {name: peak_bytes(step, device) for name, step in steps.items() if name in ("fused", "eager", "compile")}
-    return {**asdict(case), "paper": case.paper, "microseconds": time_steps(steps, device, seconds), "bytes": memory}
+    steps = contenders(case, device, compiling)
+    held = [name for name in ("fused", "eager", "eager linear", "compile") if name in steps]
+    return {
+        **asdict(case),
+        "paper": case.paper,
+        "operations": operations(case),
+        "bytes": {name: peak_bytes(steps[name], device) for name in held},
+        "microseconds": time_steps(steps, device, seconds),
+    }
 
 
 def measure_training(device: torch.device, seconds: float) -> Record:
@@ -222,7 +296,7 @@ def measure_training(device: torch.device, seconds: float) -> Record:
     classifier, projector = nn.Linear(backbone.width, 100), nn.Linear(backbone.width, 1024)
     optimizer = torch.optim.SGD(nn.ModuleList([backbone, classifier, projector]).to(device).parameters(), lr=1e-3)
     images, labels = torch.rand(128, 3, 32, 32, device=device), torch.randint(100, (128,), device=device)
-    text, mean, var = text_tables(100, 1024, device)
+    text, (mean, var) = class_text(100).to(device), gaussians(100, 1024, device)
     fused, gram, table = LanguageLoss(text, mean, var, "fused"), text @ text.T, torch.cat([mean, var], 1)
 
     def step_with(text_losses: Callable[[Tensor, Tensor], tuple[Tensor, ...]]) -> Step:
@@ -241,7 +315,7 @@ def measure_training(device: torch.device, seconds: float) -> Record:
         "eager": step_with(lambda f, e: (plain_alignment(f, labels, gram), plain_gaussian(e, labels, table))),
         "fused": step_with(lambda f, e: fused(f, e, labels)),
     }
-    return {"backbone": name, "microseconds": time_steps(steps, device, 8 * seconds)}
+    return {"backbone": name, "microseconds": time_steps(steps, device, 6 * seconds)}
 
 
 def hardware(device: torch.device) -> str:
@@ -257,7 +331,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--out", type=Path, default=ROOT / "results" / "benchmarks", help="folder for the results")
-    parser.add_argument("--quick", action="store_true", help="float32 only, and shorter timings")
+    parser.add_argument(
+        "--quick", action="store_true", help="fewer cases, shorter timings, and on a CPU no torch.compile"
+    )
     args = parser.parse_args()
     if args.device == "cuda":
         if not torch.cuda.is_available():
@@ -266,17 +342,29 @@ def main() -> None:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start and stop
     torch.manual_seed(0)
     device, seconds = torch.device(args.device), 0.5 if args.quick else 1.5
-    results = {
-        "command": f"python benchmarks/bench_losses.py --device {args.device}{' --quick' * args.quick}",
+    for case in QUICK_CASES:
+        if case.loss == "alignment":
+            class_text(case.classes)  # with no network and an empty cache, fail before any timing
+    results: Record = {
+        "command": f"python benchmarks/bench_losses.py --device {args.device}{' --quick' if args.quick else ''}",
         "hardware": hardware(device),
         "torch": torch.__version__,
-        "cases": [measure(case, device, seconds) for case in CASES if case.dtype == "float32" or not args.quick],
-        "training": measure_training(device, seconds),
+        "peak": peak_rate(device),
+        "cases": [],
     }
     path = args.out / f"losses-{args.device}.json"
-    write_json(path, results)
-    write_plot(results, path.with_suffix(".png"))
-    print(write_table(results, path.with_suffix(".md")))
+
+    def save() -> str:
+        write_json(path, results)
+        write_plot(results, path.with_suffix(".png"))
+        return write_table(results, path.with_suffix(".md"))
+
+    for case in QUICK_CASES if args.quick else QUICK_CASES + MORE_CASES:
+        compiling = not args.quick or (device.type == "cuda" and case.paper)
+        results["cases"].append(measure(case, device, seconds, compiling))
+        save()
+    results["training"] = measure_training(device, seconds)
+    print(save())
 
 
 if __name__ == "__main__":

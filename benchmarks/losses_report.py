@@ -1,18 +1,21 @@
-"""The table and the plot of bench_losses.py, made from its JSON record."""
+"""The table and the plot of bench_losses.py, made from its JSON record, whole or in part."""
 
+import itertools
 import statistics
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator
 
 Record = dict[str, Any]
+RIVALS = ("eager", "compile")
 COLOURS = {
     "fused": "#0072b2",
     "eager": "#d55e00",
     "compile": "#009e73",
-    "eager, linear form": "#e69f00",
+    "eager linear": "#e69f00",
     "products": "#999999",
 }
 
@@ -21,9 +24,14 @@ def median(case: Record, name: str) -> float:
     return case["microseconds"][name][1]
 
 
-def speedup(case: Record, rival: str) -> float:
-    """A rival in a CUDA graph is held against the op in one."""
-    return median(case, rival) / median(case, "fused, graph" if rival.endswith(", graph") else "fused")
+def speedup(case: Record, rival: str, mode: str = "") -> float | None:
+    """The time of the rival's faster form over the op's. The `mode` ", graph" compares them as CUDA graphs."""
+    forms = [name for name in (rival + mode, f"{rival} linear{mode}") if name in case["microseconds"]]
+    return min(median(case, name) for name in forms) / median(case, "fused" + mode) if forms else None
+
+
+def share_of_peak(case: Record, peak: float) -> float:
+    return case["operations"] / (median(case, "fused") * 1e-6) / peak
 
 
 def shape(case: Record) -> str:
@@ -39,17 +47,19 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
 
 
-def case_table(cases: list[Record], unit: int) -> str:
+def case_table(cases: list[Record], unit: int, peak: float) -> str:
     names = list(dict.fromkeys(name for case in cases for name in case["microseconds"]))
-    rivals = [name for name in ("eager", "compile") if name in names]
-    header = ["Loss", "N, width, K", *names, *(f"x {r}" for r in rivals), *(f"MB {n}" for n in ["fused", *rivals])]
+    held = list(dict.fromkeys(name for case in cases for name in case["bytes"]))
+    rivals = [name for name in RIVALS if name in names]
+    header = ["Loss", "N, width, K", *names, *(f"x {r}" for r in rivals), "of peak", *(f"MB {n}" for n in held)]
     rows = [
         [
             case["loss"],
             shape(case),
             *(spread(case["microseconds"][n], unit) if n in case["microseconds"] else "" for n in names),
-            *(f"{speedup(case, r):.2f}" if r in case["microseconds"] else "" for r in rivals),
-            *(f"{case['bytes'][n] / 1e6:,.1f}" if n in case["bytes"] else "" for n in ["fused", *rivals]),
+            *(f"{ratio:.2f}" if (ratio := speedup(case, r)) else "" for r in rivals),
+            f"{share_of_peak(case, peak):.0%}",
+            *(f"{case['bytes'][n] / 1e6:,.1f}" if n in case["bytes"] else "" for n in held),
         ]
         for case in cases
     ]
@@ -57,33 +67,40 @@ def case_table(cases: list[Record], unit: int) -> str:
 
 
 def summary(cases: list[Record]) -> str:
-    rivals = [name for name in cases[0]["microseconds"] if name.startswith(("eager", "compile"))]
-    ratios = {rival: [speedup(case, rival) for case in cases] for rival in rivals}
-    parts = [f"{statistics.geometric_mean(r):.2f}x {name} (lowest {min(r):.2f}x)" for name, r in ratios.items()]
-    return f"Geometric mean: {'; '.join(parts)}."
+    parts = []
+    for mode, rival in itertools.product(["", ", graph"], RIVALS):
+        if ratios := [ratio for case in cases if (ratio := speedup(case, rival, mode))]:
+            parts.append(f"{statistics.geometric_mean(ratios):.2f}x {rival}{mode} (lowest {min(ratios):.2f}x)")
+    return f"Geometric mean of {len(cases)}: {'; '.join(parts)}."
 
 
 def write_table(results: Record, path: Path) -> str:
+    peak = results["peak"]
     parts = [
         "# The fused losses, forward plus backward",
         f"Made by `{results['command']}` on {results['hardware']}, torch {results['torch']}.",
-        "Times are medians ± half the interquartile range. `x eager` is that rival's time over the op's. `products` is "
-        "the matrix products alone, by `torch.mm` in float32. MB is the peak beyond the inputs and tables. "
-        "An empty cell was not run.",
+        "Times are medians ± half the interquartile range. The alignment loss runs eagerly in its N x N form (`eager`) "
+        "and its linear form, and `x eager` is the faster one's time over the op's. `compile` is `torch.compile` of "
+        "the form with less arithmetic. `products` is the matrix products alone, by `torch.mm` in float32. "
+        f"`of peak` is the arithmetic in the op's image-side products, over its whole time, as a share of "
+        f"{peak / 1e9:,.0f} GFLOP/s: the best that this run measured, of bare multiply-adds on a CPU or a large "
+        "`torch.mm` on a GPU. "
+        "MB is the peak beyond the inputs and tables. An empty cell was not run.",
     ]
     paper = [case for case in results["cases"] if case["paper"]]
     for dtype in dict.fromkeys(case["dtype"] for case in paper):
         cases = [case for case in paper if case["dtype"] == dtype]
-        parts += [f"## Paper shapes, {dtype}, in microseconds", case_table(cases, 1), summary(cases)]
-    large = [case for case in results["cases"] if not case["paper"]]
-    training = results["training"]
-    parts += [
-        "## Large shapes, float32, in milliseconds",
-        case_table(large, 1000),
-        "## A whole training step, in milliseconds",
-        f"`exlg+borlan` on {training['backbone']}, float32: 128 images of 32 px, 100 classes, text width 1,024.",
-        markdown(["Text losses", "Step"], [[name, spread(q, 1000)] for name, q in training["microseconds"].items()]),
-    ]
+        parts += [f"## Paper shapes, {dtype}, in microseconds", case_table(cases, 1, peak), summary(cases)]
+    if large := sorted((case for case in results["cases"] if not case["paper"]), key=lambda case: case["loss"]):
+        parts += ["## Large shapes, float32, in milliseconds", case_table(large, 1000, peak)]
+    if training := results.get("training"):
+        parts += [
+            "## A whole training step, in milliseconds",
+            f"`exlg+borlan` on {training['backbone']}, float32: 128 images of 32 px, 100 classes, text width 1,024.",
+            markdown(["Text losses", "Step"], [[n, spread(q, 1000)] for n, q in training["microseconds"].items()]),
+        ]
+    else:
+        parts.append("The run had not finished when this was written.")
     text = "\n\n".join(parts) + "\n"
     path.write_text(text, encoding="utf-8")
     return text
@@ -95,31 +112,37 @@ def write_plot(results: Record, path: Path) -> None:
     paper, growth, memory = figure.subplots(1, 3, width_ratios=[1.5, 1, 1])
     cases = [case for case in results["cases"] if case["dtype"] == "float32"]
     small = [case for case in cases if case["paper"]]
-    _bars(paper, small, ["fused", "compile", "eager", "products"], median)
+    times = [{name: median(case, name) for name in case["microseconds"]} for case in small]
+    _bars(paper, small, ["fused", "compile", "eager", "products"], times)
     paper.set(title="Paper shapes (N, width, K)", xlabel="microseconds")
 
     batches = [case for case in cases if case["loss"] == "alignment" and not case["paper"]]
     for name, colour in COLOURS.items():
-        points = [(case["rows"], median(case, name) / 1000) for case in batches if name in case["microseconds"]]
-        growth.loglog(*zip(*points), "o-", color=colour, label=name)
+        if points := [(case["rows"], median(case, name) / 1000) for case in batches if name in case["microseconds"]]:
+            growth.loglog(*zip(*points), "o-", color=colour)
     growth.set_xticks([case["rows"] for case in batches], [f"{case['rows']:,}" for case in batches])
     growth.set_xticks([], minor=True)
     growth.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,g}", minor_locator=NullLocator())
-    growth.set(title="Alignment at large batches", xlabel="N", ylabel="milliseconds")
+    growth.set(title="Alignment at large batches", xlabel="N", ylabel="milliseconds", visible=bool(batches))
 
     large = [case for case in cases if not case["paper"] and "eager" in case["bytes"]]
-    _bars(memory, large, ["fused", "compile", "eager"], lambda case, name: case["bytes"][name] / 1e6)
-    memory.set(title="Peak memory at large shapes", xlabel="MB", xscale="log")
-    memory.set_xlim(left=1)
-    memory.xaxis.set_major_formatter("{x:,g}")
-    figure.legend(*growth.get_legend_handles_labels(), loc="outside lower center", ncols=len(COLOURS), frameon=False)
+    sizes = [{name: size / 1e6 for name, size in case["bytes"].items()} for case in large]
+    _bars(memory, large, ["fused", "compile", "eager", "eager linear"], sizes)
+    memory.set(title="Peak memory at large shapes", xlabel="MB", visible=bool(large))
+    if large:
+        memory.set_xscale("log")
+        memory.set_xlim(left=1)
+        memory.xaxis.set_major_formatter("{x:,g}")
+    drawn = [Patch(color=c, label=n) for n, c in COLOURS.items() if any(n in case["microseconds"] for case in cases)]
+    figure.legend(handles=drawn, loc="outside lower center", ncols=len(drawn), frameon=False)
     figure.savefig(path, dpi=110)
 
 
-def _bars(axes: Any, cases: list[Record], names: list[str], value: Any) -> None:
+def _bars(axes: Any, cases: list[Record], names: list[str], values: list[dict[str, float]]) -> None:
     height = 0.8 / len(names)
-    for index, name in enumerate(names):
-        places = [row + (index + 0.5) * height - 0.4 for row in range(len(cases))]
-        axes.barh(places, [value(case, name) for case in cases], height, color=COLOURS[name])
+    for row, found in enumerate(values):
+        present = [name for name in names if name in found]
+        places = [row + (index - (len(present) - 1) / 2) * height for index in range(len(present))]
+        axes.barh(places, [found[name] for name in present], height, color=[COLOURS[name] for name in present])
     axes.set_yticks(range(len(cases)), [f"{case['loss']}\n{shape(case)}" for case in cases], fontsize=8)
     axes.invert_yaxis()

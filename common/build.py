@@ -43,9 +43,13 @@ def load(device_type: str) -> None:
         raise BuildError(f"{error.__cause__ or error} (LANGGUIDE_CACHE chooses another cache folder)") from error
 
 
+def cpu_flags() -> list[str]:
+    """For the widest vector instructions that torch finds on this CPU."""
+    return KERNEL_FLAGS + VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
+
+
 def cpu_library() -> Path:
-    """The library for the widest vector instructions that torch finds on this CPU."""
-    flags = KERNEL_FLAGS + VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
+    flags = cpu_flags()
     return _library("cpu", f"cpu-{_key(flags)}", "op.cpp", "cpu_*.cpp", flags, ["c10", "torch_cpu"])
 
 

@@ -68,12 +68,12 @@ Panels second_moments(const Directions& x, Context& context, Weight weight) {
     });
   }
   parallel(out.count(), width * width * kStep, context, [&](int64_t panel, int64_t) {
-    const int64_t count = out.width(panel);
-    for (int64_t r = 0; r < panel * kPanel + count; ++r)  // the padding, which no product has written above the diagonal
-      std::fill(out[panel] + r * kPanel + count, out[panel] + r * kPanel + whole_vectors(count), 0.f);
+    const int64_t count = out.width(panel), first = panel * kPanel;
+    float *own = out[panel], *diagonal = own + first * kPanel;
+    for (int64_t r = 0; r < first + count; ++r)  // no product has written the padding above the diagonal
+      std::fill(own + r * kPanel + count, own + r * kPanel + whole_vectors(count), 0.f);
     for (int64_t band = 0; band < panel; ++band)
-      transpose(out[band] + panel * kPanel * kPanel, kPanel, count, kPanel, out[panel] + band * kPanel * kPanel, kPanel);
-    float* diagonal = out[panel] + panel * kPanel * kPanel;
+      transpose(out[band] + first * kPanel, kPanel, count, kPanel, own + band * kPanel * kPanel, kPanel);
     for (int64_t r = 0; r < count; ++r)
       for (int64_t c = 0; c < r; ++c) diagonal[c * kPanel + r] = diagonal[r * kPanel + c];
   });

@@ -73,7 +73,8 @@ __global__ void gather(const AlignmentJob p) {
   read_row(p, row, p.totals, [&](int64_t d, float x, float inverse) { p.h[row * p.width + d] = inverse * x; });
   const float *text = text_row(p, row), inverse = inverse_length_of(text, p.text_width);
   if (lane_index() == 0) p.text_inverse[row] = inverse;
-  for (int64_t d = lane_index(); d < p.text_width; d += kLanes) p.u[row * p.text_width + d] = text ? inverse * text[d] : 0;
+  for (int64_t d = lane_index(); d < p.text_width; d += kLanes)
+    p.u[row * p.text_width + d] = text ? inverse * text[d] : 0;
 }
 
 // One block does the features, and one the text.

@@ -9,7 +9,7 @@
 namespace langguide::gpu {
 namespace {
 
-// A tile has a column for each warp, and up to as many rows. A softmax over its classes has sums relative to e^most.
+// A softmax over some of the classes. Sums are relative to e^most.
 struct alignas(16) Softmax {
   float most, total;
   float radial;  // the weighted sum of z . d logit / dz
@@ -18,7 +18,7 @@ struct alignas(16) Softmax {
 
 // How a loss is cut into blocks.
 struct Plan {
-  int height;  // rows in a tile
+  int height;  // rows in a tile, which has a column for each warp
   int lanes;   // threads across a strip, with four columns each
   int tiles_across, strips_across, tiles, strips;
 };
@@ -169,13 +169,19 @@ __global__ void __launch_bounds__(kThreads) products(const AlignmentJob alignmen
   }
 }
 
+struct RowNotes {
+  RowScales scales;
+  float radial;
+};
+
 // A block of `gradients` makes one strip of kWarps rows of a gradient, a row to each warp.
 struct Shared {
   float weights[kWarps][kSmallClasses];
-  Four<float> parts[kWarps][kWarps][kLanes];
-  RowScales scales[kSmallRows];  // what each row's thread found out about it
-  Softmax softmax[kSmallRows];
-  float radial[kSmallRows];
+  union {  // first what each row's thread found out about it, and then the warps' parts of a sum
+    RowNotes notes[kSmallRows];
+    Softmax softmax[kSmallRows];
+    Four<float> parts[kWarps][kWarps][kLanes];
+  };
 };
 static_assert(kSmallRows <= kSmallClasses);
 
@@ -193,7 +199,7 @@ __device__ Four<float> weighted_sum(Shared& shared, int lanes, int count, int64_
   constexpr int kAhead = 4;  // loads in flight
   const int groups = kThreads / lanes;
   Four<float> sums[kWarps] = {};
-  __syncthreads();  // the weights are written, and the last call's parts are read
+  __syncthreads();  // the weights are written, and what lay in `parts` is read
   for (int first = threadIdx.x / lanes; first < count; first += kAhead * groups) {
     decltype(load_four(row(0), column, width)) loaded[kAhead];
     float factors[kAhead];
@@ -251,14 +257,14 @@ __device__ void alignment_strip(const AlignmentJob& p, int block, Shared& shared
     const double loss = block_sum(terms.loss);
     if (threadIdx.x == 0) *p.loss = float(loss);
   }
-  shared.scales[own] = {terms.a, terms.b, size_of(own_inverse, least, p.cosine),
-                        size_of(text_inverse, text_least, p.cosine)};
-  shared.radial[own] = terms.radial;
+  const float size = size_of(own_inverse, least, p.cosine), text_size = size_of(text_inverse, text_least, p.cosine);
+  shared.notes[own] = {{terms.a, terms.b, size, text_size}, terms.radial};
   __syncthreads();
 
+  const RowNotes notes = shared.notes[row];
   for (int j = lane_index(); j < n; j += kLanes) {
-    const float w = row < n ? pair_weight(shared.scales[row], shared.scales[j], p.g[row * n + j], p.t[row * n + j]) : 0;
-    shared.weights[warp_index()][j] = j == row ? w - shared.radial[row] : w;
+    const float w = row < n ? pair_weight(notes.scales, shared.notes[j].scales, p.g[row * n + j], p.t[row * n + j]) : 0;
+    shared.weights[warp_index()][j] = j == row ? w - notes.radial : w;
   }
   const auto input = [&](int j) { return input_row<T>(p, j); };
   Four<float> out = weighted_sum(shared, p.plan.lanes, n, column, p.width, input, [&](int j) { return p.inverse[j]; });
@@ -329,7 +335,8 @@ void small_losses(const Alignment& alignment, const Gaussian& gaussian, Context&
   const auto floats = [&](int64_t count) { return context.take<float>(count); };
   RowSums* sums = context.take<RowSums>(square.tiles_across * n);
   const AlignmentJob first{alignment, square, floats(n * n), floats(n * n), floats(n), floats(n), sums};
-  const GaussianJob second{gaussian, wide, floats(m * classes), floats(m), context.take<Softmax>(wide.tiles_across * m)};
+  Softmax* softmax = context.take<Softmax>(wide.tiles_across * m);
+  const GaussianJob second{gaussian, wide, floats(m * classes), floats(m), softmax};
   launch(products, square.tiles + wide.tiles, context, first, second);
   launch(gradients, square.strips + wide.strips, context, first, second);
 }

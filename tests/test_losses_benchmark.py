@@ -1,0 +1,44 @@
+"""The loss benchmark's rivals, its arithmetic, and its record. Nothing here is timed."""
+
+import json
+import sys
+
+import pytest
+import torch
+from loss_cases import exact_alignment, make_batch
+
+from benchmarks import bench_losses, losses_report
+
+
+@pytest.mark.parametrize("rival", [bench_losses.plain_alignment, bench_losses.linear_alignment])
+def test_both_rivals_compute_the_alignment_loss(rival):
+    batch = make_batch()
+    exact = exact_alignment(batch.features.double(), batch.labels, batch.text)
+    assert float(rival(batch.features, batch.labels, batch.text @ batch.text.T)) == pytest.approx(float(exact), 1e-5)
+
+
+def test_the_op_is_held_against_the_faster_eager_form():
+    for square, linear in (30, 80), (80, 30):
+        case = {"microseconds": {"fused": [10] * 3, "eager": [square] * 3, "eager linear": [linear] * 3}}
+        assert losses_report.speedup(case, "eager") == 3
+
+
+def test_a_run_that_is_stopped_keeps_the_cases_it_finished(tmp_path, monkeypatch):
+    done = []
+
+    def time_steps(steps, device, seconds):
+        if len(done) == 2:
+            raise SystemExit
+        done.append(steps)
+        return {name: [90, 100, 110] for name in steps}
+
+    monkeypatch.setattr(bench_losses, "time_steps", time_steps)
+    monkeypatch.setattr(bench_losses, "peak_rate", lambda device: 1e12)
+    monkeypatch.setattr(bench_losses, "class_text", lambda classes: torch.randn(classes, 8))
+    monkeypatch.setattr(sys, "argv", ["bench_losses.py", "--quick", "--out", str(tmp_path)])
+    with pytest.raises(SystemExit):
+        bench_losses.main()
+    assert [case["rows"] for case in json.loads((tmp_path / "losses-cpu.json").read_text())["cases"]] == [64, 128]
+    table = (tmp_path / "losses-cpu.md").read_text()
+    assert "| 25% |" in table and "had not finished" in table  # 3 x 128^2 x 512 operations in 100 microseconds
+    assert (tmp_path / "losses-cpu.png").exists()

@@ -151,6 +151,16 @@ def test_extreme_scales(scale, rows, form, backend, device):
 @on_devices
 @on_backends
 @at_each_path
+def test_a_short_row_that_is_orthogonal_to_the_others(rows, backend, device):
+    batch = make_batch(rows)
+    batch.features[:, 0] = batch.features[3] = 0
+    batch.features[3, 0] = 1e-11
+    check(batch, backend, device)
+
+
+@on_devices
+@on_backends
+@at_each_path
 def test_a_row_of_subnormal_numbers_counts_as_zeros(rows, backend, device):
     batch = make_batch(rows)
     batch.features[2] = batch.embeddings[3] = 0

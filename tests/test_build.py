@@ -12,7 +12,7 @@ import pytest
 import torch
 from loss_cases import assert_matches, make_batch
 
-from common import build, losses, reference
+from common import build, losses
 from common.errors import UserError
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in compilers are shell scripts")
@@ -101,11 +101,12 @@ def test_a_device_with_no_kernels(cold):
 
 
 def test_an_op_that_fails_its_self_check_is_not_used(monkeypatch):
-    right = reference.gaussian_loss
+    build.load("cpu")
+    right = torch.ops.langguide.losses.default
     try:
         forget()
-        monkeypatch.setattr(reference, "gaussian_loss", lambda *arguments: 1.1 * right(*arguments))
-        assert_falls_back("differ from PyTorch's by 9% in a self-check")
+        monkeypatch.setattr(torch.ops.langguide.losses, "default", lambda *given: [1.1 * x for x in right(*given)])
+        assert_falls_back(r"differ from PyTorch's by \d+% in a self-check")
     finally:
         forget()
 

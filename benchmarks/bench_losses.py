@@ -34,10 +34,15 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from benchmarks.losses_report import write_plot, write_table  # noqa: E402
-from common import build  # noqa: E402
 from common.errors import UserError, note, run_command  # noqa: E402
 from common.files import write_json  # noqa: E402
-from common.losses import TAU, AlignmentLoss, GaussianTextLoss, LanguageLoss  # noqa: E402
+from common.losses import (  # noqa: E402
+    TAU,
+    AlignmentLoss,
+    GaussianTextLoss,
+    LanguageLoss,
+    build,
+)
 from common.text import embed_descriptions  # noqa: E402
 from common.text.class_text import BUILT_IN, read_entries, wordnet_glosses  # noqa: E402
 
@@ -288,7 +293,7 @@ def measure(case: Case, device: torch.device, seconds: float, compiling: bool) -
 
 def measure_training(device: torch.device, seconds: float) -> Record:
     """One SGD step of exlg+borlan on 128 images of 32 px and 100 classes, with each way to compute the text losses."""
-    from common.backbones import build_backbone
+    from common.model.backbones import build_backbone
 
     name = "resnet18" if device.type == "cuda" else "resnet18-quarter"
     note(f"a training step of {name}")
@@ -334,6 +339,7 @@ def main() -> None:
     parser.add_argument(
         "--quick", action="store_true", help="fewer cases, shorter timings, and on a CPU no torch.compile"
     )
+    parser.add_argument("--prepare", action="store_true", help="only cache the text, for a machine with no network")
     args = parser.parse_args()
     if args.device == "cuda":
         if not torch.cuda.is_available():
@@ -345,6 +351,8 @@ def main() -> None:
     for case in QUICK_CASES:
         if case.loss == "alignment":
             class_text(case.classes)  # with no network and an empty cache, fail before any timing
+    if args.prepare:
+        return
     results: Record = {
         "command": f"python benchmarks/bench_losses.py --device {args.device}{' --quick' if args.quick else ''}",
         "hardware": hardware(device),

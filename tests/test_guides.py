@@ -79,7 +79,8 @@ def test_own_images(installed, tmp_path):
 def test_own_loop(installed, tmp_path, page):
     given = "import torch\nfeatures, logits = torch.rand(4, 8, requires_grad=True), torch.rand(4, 2)\n"
     given += "labels = torch.arange(4) % 2\n"
-    (tmp_path / "loop.py").write_text(given + blocks(page, "python")[0] + "print(loss.requires_grad, loss.item() > 0)")
+    code = "".join([given, *blocks(page, "python"), "print(loss.requires_grad, loss.item() > 0)"])
+    (tmp_path / "loop.py").write_text(code)
     assert shell("python loop.py", tmp_path, **installed).stdout == "True True\n"
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 import torch.nn.functional as F
 
-from common import reference
-from common.losses import TAU, LanguageLoss
+from common.losses import TAU, LanguageLoss, reference
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 UPSTREAM = (3.0, -0.5)  # each loss's weight in the sum that is differentiated: never 1

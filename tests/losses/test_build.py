@@ -12,12 +12,13 @@ import pytest
 import torch
 from loss_cases import assert_matches, make_batch
 
-from common import build, losses
+from common import losses
 from common.errors import UserError
+from common.losses import build
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in compilers are shell scripts")
 
-BUILD = [sys.executable, "-c", "from common import build; print(build.cpu_library())"]
+BUILD = [sys.executable, "-c", "from common.losses import build; print(build.cpu_library())"]
 
 
 @pytest.fixture

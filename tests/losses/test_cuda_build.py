@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from common import build
+from common.losses import build
 
 try:
     NVCC = build.find_nvcc()

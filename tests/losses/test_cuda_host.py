@@ -11,8 +11,7 @@ import torch
 from loss_cases import SCALES, UPSTREAM, assert_matches, assert_scale_is_harmless, make_batch
 
 from benchmarks.bench_losses import PAPER_SHAPES
-from common import build, reference
-from common.losses import FORMS, TAU
+from common.losses import FORMS, TAU, build, reference
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and g++")
 

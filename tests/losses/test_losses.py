@@ -12,8 +12,7 @@ import torch.nn.functional as F
 from loss_cases import DEVICES, SCALES, UPSTREAM, assert_matches, assert_scale_is_harmless, exact_gaussian, make_batch
 from safetensors.torch import load_file
 
-from common import reference
-from common.losses import FORMS, AlignmentLoss, GaussianTextLoss, LanguageLoss
+from common.losses import FORMS, AlignmentLoss, GaussianTextLoss, LanguageLoss, reference
 
 on_devices = pytest.mark.parametrize("device", DEVICES)
 on_backends = pytest.mark.parametrize("backend", ["fused", "torch"])

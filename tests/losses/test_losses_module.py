@@ -13,8 +13,7 @@ from torch._functorch import config as functorch_config
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-from common import build
-from common.losses import AlignmentLoss, GaussianTextLoss, LanguageLoss
+from common.losses import AlignmentLoss, GaussianTextLoss, LanguageLoss, build
 
 on_devices = pytest.mark.parametrize("device", DEVICES)
 on_backends = pytest.mark.parametrize("backend", ["fused", "torch"])

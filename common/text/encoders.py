@@ -46,7 +46,7 @@ def load_encoder(model: str) -> tuple[Any, Any]:
         only_pieces = any(Path(path).glob("*.model")) and not Path(path, "tokenizer.json").exists()
         if only_pieces and not (find_spec("sentencepiece") and transformers.utils.is_protobuf_available()):
             raise UserError(
-                f"the tokenizer of {model} needs the `sentencepiece` extra: pip install sentencepiece protobuf"
+                f"the tokenizer of {model} needs an extra: pip install sentencepiece protobuf"
             )
         config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)

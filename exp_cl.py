@@ -25,7 +25,7 @@ from common.plots import bars, heat_maps
 from common.recipes import Recipe, flag_parser, resolve
 from common.records import Metrics
 from common.runs import Run, show
-from common.settings import Settings, count, flag, non_negative, positive_int
+from common.settings import Settings, flag, non_negative, positive_int, whole
 from common.train import Feed, Learner, feed_for, fit, shuffled, train_once
 
 
@@ -33,7 +33,7 @@ class Continual(Settings):
     """tasks and replay"""
 
     strategy: str = flag(choices=["sgd", "joint", "er", "derpp"], default="er")
-    buffer: int = flag(type=count, default=200, metavar="N", help="images kept for replay (default: 200)")
+    buffer: int = flag(type=whole(0, 1_000_000), default=200, metavar="N", help="images kept for replay (default: 200)")
     tasks: int | None = flag(type=positive_int, help="runs of classes (default: 5; 10 from 100 classes)")
     by_domain: bool = flag(action="store_true", help="a task for each domain: the default, but for digits")
     align_replay: bool = flag(action="store_true", help="give replayed images ExLG's loss too")
@@ -175,15 +175,15 @@ def summary(matrix: Tensor) -> Metrics:
     return metrics
 
 
-def draw(run: Run, tasks: list[Task], metrics: Metrics, title: str) -> None:
+def add_figures(run: Run, tasks: list[Task], metrics: Metrics, title: str) -> None:
     matrix, names = torch.tensor(metrics["matrix"]), [task.name for task in tasks]
     after = ["after all"]
     if len(matrix) > 1:
         matrix[~torch.ones_like(matrix).tril().bool()] = torch.nan
         after = [f"after {name}" for name in names]
         measures = {key: metrics[key] for key in ("plasticity", "stability", "tradeoff")}
-        bars(run.folder / "tradeoff.png", {run.args.method: measures}, title)
-    heat_maps(run.folder / "tasks.png", {run.args.method: (matrix, after, names)}, 100, title)
+        run.figures["tradeoff.png"] = lambda path: bars(path, {run.args.method: measures}, title)
+    run.figures["tasks.png"] = lambda path: heat_maps(path, {run.args.method: (matrix, after, names)}, 100, title)
 
 
 def main(argv: list[str] | None = None) -> Run:
@@ -199,6 +199,8 @@ def main(argv: list[str] | None = None) -> Run:
     tasks = make_tasks(args, data, by_domain)
     trains, tests = [task.train for task in tasks], [task.test for task in tasks]
     size = args.buffer if args.strategy in ("er", "derpp") else 0
+    if size * ((0 if args.freeze else 3 * args.image_size**2) + 4 * len(data.classes)) > 8 << 30:
+        raise UserError(f"--buffer {size} at {args.image_size} px is over the limit of 8 GiB: keep fewer images")
     tag = f"{args.strategy}{size or ''}"
 
     def work(run: Run, learner: Learner) -> Metrics:
@@ -207,7 +209,7 @@ def main(argv: list[str] | None = None) -> Run:
         metrics = summary(matrix)
         if not by_domain:
             metrics["task_incremental"] = with_task_known[-1].mean().item()
-        draw(run, tasks, metrics, f"{tag} on {data.name}")
+        add_figures(run, tasks, metrics, f"{tag} on {data.name}")
         return metrics
 
     protocol = {"strategy": args.strategy, "buffer": size, "tasks": [t.name for t in tasks], "by_domain": by_domain}

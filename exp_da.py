@@ -33,7 +33,7 @@ from common.recipes import flag_parser, replaced, resolve
 from common.records import Metrics
 from common.report import print_table
 from common.runs import Run, show, weights_hash
-from common.settings import Settings, flag, non_negative, positive, positive_int, share
+from common.settings import Settings, flag, non_negative, positive, positive_int, share, whole
 from common.train import Learner, cycled, feed_for, fill_caches, fit, train_once
 
 
@@ -46,7 +46,7 @@ class Adaptation(Settings):
     labels_per_class: int | None = flag(type=positive_int, help="semi-supervised, with so many labels a class")
     labelled_list: Path | None = flag(type=Path, metavar="FILE", help="semi-supervised: an image's path a line")
     unlabelled_list: Path | None = flag(type=Path, metavar="FILE", help="default: the other training images")
-    steps: int = flag(type=positive_int, help="how long to train, in place of --epochs")
+    steps: int = flag(type=whole(1, 10_000_000), help="how long to train, in place of --epochs")
     lambda_u: float = flag(type=non_negative, default=1.0, help="the weight of the unlabelled images' loss")
     pseudo_ce: bool = flag(action="store_true", help="cross-entropy on pseudo-labels, for any method")
     teacher: str | None = flag(metavar="BACKBONE", help="distil from this backbone, trained on the same labels")

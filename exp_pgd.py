@@ -92,7 +92,7 @@ def main(argv: list[str] | None = None) -> Run:
         clean = robust_accuracy(run, model, model, feed, 0)
         lines = {label: {"0": clean, **points} for label, points in zip(["white box", "transfer"], results.values())}
         title = f"PGD-{args.steps}: {model.spec['method']} on {data.name}"
-        curves(run.folder / "robust.png", lines, "eps (/255)", title)
+        run.figures["robust.png"] = lambda path: curves(path, lines, "eps (/255)", title)
         return {"accuracy": clean, **results}
 
     return show(iid.evaluated(args, data, "pgd", settings, work))

@@ -6,6 +6,8 @@ A dataset with groups (celeba, or a CSV with a `group` column) is scored group b
 women and non-blond men only. Any other dataset gets a tint for each class in training, and none in the test.
 """
 
+from pathlib import Path
+
 import torch
 from torch import Tensor
 
@@ -61,13 +63,13 @@ def part_of(test: Images, part: str) -> Images:
     return test.take(fifth if part == "tune" else ~fifth)
 
 
-def draw_grad_cam(run: Run, model: Classifier, data: Dataset, test: Images) -> None:
+def draw_grad_cam(path: Path, run: Run, model: Classifier, data: Dataset, test: Images) -> None:
     images, chosen = examples(model, test, run.args.seed)
     maps, predicted = grad_cam(model, images)
     names, truth = (data.classes, chosen.labels) if chosen.groups is None else (data.groups, chosen.groups)
     captions = [f"{names[true]}\npredicted {data.classes[label]}" for true, label in zip(truth, predicted)]
     rows = {"image": images.cpu(), run.args.method: overlay(images, maps)}
-    sheet(run.folder / "gradcam.png", rows, captions, f"Grad-CAM: {run.args.method} on {data.name}")
+    sheet(path, rows, captions, f"Grad-CAM: {run.args.method} on {data.name}")
 
 
 def main(argv: list[str] | None = None) -> Run:
@@ -85,7 +87,7 @@ def main(argv: list[str] | None = None) -> Run:
         model, colours = learner.model, class_tints(len(data.classes), args.tint).to(run.device)
         feed = feed_for(model, train, run.precision)
         fit_supervised(run, learner, feed, lambda images, labels: tint(images, colours[labels]) if tinted else images)
-        draw_grad_cam(run, model, data, test)
+        run.figures["gradcam.png"] = lambda path: draw_grad_cam(path, run, model, data, test)
         return scores(model, feed_for(model, test), data.groups)
 
     protocol = {"tinted": tinted, "test_part": args.test_part} | ({"tint": args.tint} if tinted else {})

@@ -23,7 +23,7 @@ from common.data.splits import at_most, shared_classes
 from common.errors import UserError, note, run_command
 from common.evaluate import accuracy, batch_size, percent
 from common.evaluate.maps import examples
-from common.files import tensor_digest
+from common.files import file_hash, tensor_digest
 from common.model import Classifier
 from common.plots import curves, sheet
 from common.recipes import flag_parser
@@ -149,6 +149,8 @@ def main(argv: list[str] | None = None) -> Run:
         styles = style_images(args.styles, args.image_size)
         stylize = adain(args.data / "adain") if name == "adain" else fourier
         settings = {"alphas": args.alphas, "style_images": len(styles), "styles_hash": tensor_digest(styles)}
+        if name == "adain":
+            settings["adain_hash"] = [file_hash(args.data / "adain" / file) for file in ADAIN_SHA256]
 
     @torch.no_grad()
     def work(run: Run, model: Classifier) -> Metrics:
@@ -163,8 +165,9 @@ def main(argv: list[str] | None = None) -> Run:
             rows = {f"alpha {alpha:g}": stylize(content, style, alpha).cpu() for alpha in args.alphas}
             rows = {"image": content.cpu(), "style": style.cpu(), **rows}
         clean, title = accuracy(model, feed_for(model, data.test)), f"{data.name}, {name} stylizer"
-        sheet(run.folder / "samples.png", rows, [""] * min(map(len, rows.values())), title)
-        curves(run.folder / "stylized.png", {model.spec["method"]: {"clean": clean, **stylized}}, "alpha", title)
+        line = {model.spec["method"]: {"clean": clean, **stylized}}
+        run.figures["samples.png"] = lambda path: sheet(path, rows, [""] * min(map(len, rows.values())), title)
+        run.figures["stylized.png"] = lambda path: curves(path, line, "alpha", title)
         return {"accuracy": clean, "stylized": stylized}
 
     return show(iid.evaluated(args, data, "texture", {"stylizer": name, **settings}, work))

@@ -1,9 +1,12 @@
 """How a command ends early: on the one error that users see, or on a signal."""
 
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]  # a scheduler's signals
 
 
 class UserError(Exception):
@@ -14,22 +17,30 @@ class Diverged(UserError):
     """The loss is no longer finite."""
 
 
+def printable(text: str) -> str:
+    """`text` with every character that would steer a terminal spelled out."""
+    steering = r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(steering, lambda found: ascii(found[0])[1:-1], text)
+
+
 def note(message: str) -> None:
     """Tell the user something on stderr, which keeps stdout for results."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
 def stop_signals() -> Iterator[list[int]]:
-    """Collect the signals that a scheduler sends before it pre-empts a job, so that the loop can save first."""
+    """Hold back a scheduler's signals, and list them. If one came, the program ends on leaving."""
     received: list[int] = []
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-    before = [signal.signal(number, lambda number, frame: received.append(number)) for number in numbers]
+    before = [signal.signal(number, lambda number, frame: received.append(number)) for number in STOPS]
     try:
         yield received
     finally:
-        for number, handler in zip(numbers, before):
+        for number, handler in zip(STOPS, before):
             signal.signal(number, handler)
+    if received:
+        note("stopped by a signal: the same command carries on")
+        sys.exit(128 + received[0])
 
 
 def run_command(main: Callable[[], object]) -> None:
@@ -37,7 +48,7 @@ def run_command(main: Callable[[], object]) -> None:
     try:
         main()
     except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
     except KeyboardInterrupt:
         note("\ninterrupted: the same command carries on from what was saved")
         sys.exit(130)

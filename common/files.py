@@ -1,14 +1,20 @@
-"""The cache folder, whole-or-nothing writes and content hashes."""
+"""The cache folder, whole-or-nothing writes, bounded reads and content hashes."""
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock
+
+from .errors import UserError, note
+
+MOST_BYTES, MOST_LEVELS = 16 << 20, 32  # of a record, a model.json, a file of descriptions or a list of commands
+NESTING = dict, list, tuple
 
 
 def cache_dir() -> Path:
@@ -31,7 +37,10 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.getpid()}.{path.name}")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode  # the umask's. Some writers put a private file in this one's place
         yield partial
+        partial.chmod(mode)
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
@@ -41,16 +50,67 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_json(path: Path, value: Any) -> None:
     with atomic(path) as partial:
-        partial.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        partial.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
+
+
+def read_bounded(file: BinaryIO, name: object) -> bytes:
+    content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise UserError(f"{name} is over the limit of {MOST_BYTES >> 20} MiB: check that it is the right file")
+    return content
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    """Raises ValueError for what is not JSON, or is nested too deep for later code to walk."""
+    with path.open("rb") as file:
+        text = read_bounded(file, path).decode("utf-8-sig")
+    with suppress(RecursionError):
+        level = [value := json.loads(text, **options)]
+        for _ in range(MOST_LEVELS):
+            held = (part.values() if isinstance(part, dict) else part for part in level if isinstance(part, NESTING))
+            if not (level := [inner for parts in held for inner in parts]):
+                return value
+    raise ValueError(f"it is nested more than {MOST_LEVELS} deep")
+
+
+def checksum_of(path: Path) -> bytes:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            total = zlib.crc32(block, total)
+        return b"%d %08x" % (file.tell(), total)
+
+
+def write_entry(path: Path, write: Callable[[Path], object]) -> None:
+    """A cache file, with its checksum beside it."""
+    with atomic(path) as partial, atomic(Path(f"{path}.sum")) as record:
+        write(partial)
+        record.write_bytes(checksum_of(partial))
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a cache file is there and as it was written. One of the first release has no checksum, and is trusted."""
+    record = Path(f"{path}.sum")
+    return path.exists() and (not record.exists() or record.read_bytes() == checksum_of(path))
 
 
 def cached(name: str, write: Callable[[Path], object]) -> Path:
-    """The cache file `name`, made by `write(path)` if missing. One process writes while the others wait."""
+    """The cache file `name`, made by `write(path)` if missing or damaged. One process writes while the others wait."""
     path = cache_dir() / name
-    if not path.exists():
+    if not is_intact(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
-            if not path.exists():
-                with atomic(path) as partial:
-                    write(partial)
+            if not is_intact(path):
+                if path.exists():
+                    note(f"the cache file {path} is damaged: making it again")
+                write_entry(path, write)
     return path
+
+
+def stamps(files: Iterable[Path]) -> list[tuple]:
+    return [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

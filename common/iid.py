@@ -70,11 +70,11 @@ def setup(flags: Namespace, kind: type[C] = Namespace) -> tuple[C, Dataset]:  # 
     return args, selected(args, data)
 
 
-def draw_activations(run: Run, model: Classifier, data: Dataset) -> None:
+def draw_activations(path: Path, run: Run, model: Classifier, data: Dataset) -> None:
     images, chosen = examples(model, data.test, run.args.seed, 4)
     rows = {name: overlay(images, maps) for name, maps in activation_maps(model, images).items()}
     captions, title = [data.classes[label] for label in chosen.labels], f"{run.args.method}, {run.args.backbone}"
-    sheet(run.folder / "activations.png", {"image": images.cpu(), **rows}, captions, title)
+    sheet(path, {"image": images.cpu(), **rows}, captions, title)
 
 
 def trained(args: C, data: Dataset) -> Run[C]:
@@ -83,7 +83,7 @@ def trained(args: C, data: Dataset) -> Run[C]:
     def work(run: Run, learner: Learner) -> Metrics:
         fit_supervised(run, learner, feed_for(learner.model, data.train, run.precision))
         if not args.freeze:  # a frozen backbone's are the same in every run
-            draw_activations(run, learner.model, data)
+            run.figures["activations.png"] = lambda path: draw_activations(path, run, learner.model, data)
         return scores(learner.model, feed_for(learner.model, data.test), data.groups)
 
     tag = args.fraction < 1 and f"{100 * args.fraction:g}pct"

@@ -1,5 +1,6 @@
 """The few kinds of figure that the experiments draw. Labels are literal text, never mathtext."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,8 @@ def figure(path: Path, width: float, height: float, title: str = "") -> Iterator
 
     style = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
     style["pdf.fonttype"] = 42  # TrueType: publishers refuse the default, Type 3
-    with matplotlib.rc_context(style):  # type: ignore[arg-type]
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", r"Glyph ([12]?\d|3[01]|127) ")  # it would print the control character
         drawing = Figure((width, height), layout="constrained")
         if title:
             drawing.suptitle("\n".join(fill(line, int(11 * width)) for line in title.splitlines()))

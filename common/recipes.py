@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from dataclasses import fields
 from inspect import get_annotations
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .data import Dataset, Images
@@ -11,6 +12,7 @@ from .files import digest
 from .methods import REGISTRY, method_settings
 from .model.backbones import pretrained_name
 from .settings import S, Section, Settings
+from .text.hub import local_hash
 
 Recipe = dict[str, Any]
 T = TypeVar("T")
@@ -109,6 +111,9 @@ def run_config(args: Settings, data: Dataset, train: list[Images], test: list[Im
     settings = {key: getattr(args, key) for key in TRAINING_KEYS} | method_settings(args, data)
     if args.optimizer == "adamw":
         settings["adamw"] = [*ADAMW["betas"], ADAMW["eps"]]
+    for key in ("lm", "concept_lm"):
+        if key in settings and Path(settings[key]).is_dir():
+            settings[f"{key}_hash"] = local_hash(settings[key])
     unread = {setting.name for setting in fields(with_methods(Settings))} - settings.keys()  # by this method
     return {
         "dataset": data.name,
@@ -118,5 +123,6 @@ def run_config(args: Settings, data: Dataset, train: list[Images], test: list[Im
         "test_images": sum(map(len, test)),
         "full_dataset": data.complete and not args.limit,
         "dataset_hash": digest(data.classes, data.train.fingerprint, data.test.fingerprint),
+        "names_hash": digest(data.groups, list(data.domains)),
         "data_hash": digest(data.classes, [images.fingerprint for images in train + test]),
     }

@@ -1,10 +1,10 @@
 """result.json: reading it, and showing its metrics. This needs no torch."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from .errors import UserError
+from .files import read_json
 
 FORMAT = 1
 Record = dict[str, Any]
@@ -13,7 +13,7 @@ Metrics = dict[str, Any]
 
 def read_record(path: Path) -> Record:
     try:
-        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        record = read_json(path)
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error})") from None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):

@@ -12,6 +12,7 @@ from .data.augment import AUGMENTATIONS
 from .devices import PRECISIONS
 from .lms import LMS
 from .losses import BACKENDS
+from .model.backbones import MOST_PIXELS
 from .text.controls import CONTROLS
 
 
@@ -21,11 +22,15 @@ def number(kind: type, wanted: str, valid: Callable[[float], bool]) -> Callable[
             value = kind(text)
         except ValueError:
             value = math.nan
-        if not (math.isfinite(value) and valid(value)):
+        if not (abs(value) < (1 << 62 if kind is int else math.inf) and valid(value)):
             raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
         return value
 
     return parse
+
+
+def whole(least: int, most: int) -> Callable[[str], float]:
+    return number(int, f"a whole number from {least} to {most:,}", lambda value: least <= value <= most)
 
 
 count = number(int, "a whole number, 0 or more", lambda value: value >= 0)
@@ -75,7 +80,7 @@ class Data(Section):
     val_fraction: float | None = flag(type=part, metavar="F", help="hold out this share of training data, and score it")
     limit: int = flag(type=count, metavar="N", help="use at most N training and N test images; 0 means all")
     skip_unreadable: bool = flag(action="store_true", help="leave out images that cannot be decoded")
-    image_size: int = flag(type=number(int, "a size of 8 pixels or more", lambda value: value >= 8), metavar="PIXELS")
+    image_size: int = flag(type=whole(8, MOST_PIXELS), metavar="PIXELS")
     augment: str = flag(choices=AUGMENTATIONS)
 
 
@@ -85,8 +90,8 @@ class Training(Section):
     backbone: str = flag(help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small or a timm name")
     pretrained: bool = flag(action=on_or_off, help="start from the backbone's ImageNet weights")
     freeze: bool = flag(action=on_or_off, default=False, help="compute pretrained features once, and train an adapter")
-    epochs: int = flag(type=positive_int)
-    batch_size: int = flag(type=two_or_more)
+    epochs: int = flag(type=whole(1, 100_000))
+    batch_size: int = flag(type=whole(2, 65_536))
     optimizer: str = flag(choices=["sgd", "adamw"], help="adamw comes with ImLG's learning rate")
     lr: float = flag(type=positive)
     weight_decay: float = flag(type=non_negative)

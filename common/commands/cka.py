@@ -21,10 +21,10 @@ from ..errors import UserError
 from ..evaluate import cka
 from ..files import write_json
 from ..model import load_model
-from ..model.backbones import build_backbone, pretrained_name
+from ..model.backbones import MOST_PIXELS, build_backbone, pretrained_name
 from ..plots import heat_maps
 from ..runs import slug
-from ..settings import positive_int
+from ..settings import positive_int, whole
 from ..text import describe, embed_descriptions
 from ..train.batches import Feed
 
@@ -37,7 +37,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--model", type=Path, metavar="RUN", help="use this run's features")
     parser.add_argument("--backbone", default="resnet18", help="or this pretrained backbone's (default: resnet18)")
     parser.add_argument("--preset", choices=["paper", "small"], default="paper", help="224 px, or 96 px")
-    parser.add_argument("--image-size", type=positive_int, metavar="PIXELS")
+    parser.add_argument("--image-size", type=whole(8, MOST_PIXELS), metavar="PIXELS")
     parser.add_argument("--per-class", type=positive_int, default=20, metavar="N", help="images a class and domain")
     parser.add_argument("--lm", default="minilm", help="embeds the descriptions (default: minilm)")
     parser.add_argument("--descriptions", default="detailed", help="detailed, simple, random, a JSON or CSV file")

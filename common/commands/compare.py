@@ -19,7 +19,7 @@ from ..recipes import flag_parser, replaced
 from ..report.formats import FORMATS, print_line, print_table
 from ..report.stats import Difference, paired, spread
 from ..runs import Run
-from ..settings import two_or_more
+from ..settings import whole
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -28,7 +28,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--preset", choices=["paper", "small"], default="small", help="default: small")
     parser.add_argument("folder", metavar="FOLDER", help="class folders, a CSV file, or a dataset's name")
     parser.add_argument("--methods", nargs="+", choices=list(REGISTRY)[1:], help="default: each single method")
-    parser.add_argument("--seeds", type=two_or_more, default=5, help="how many, counting from --seed (default: 5)")
+    parser.add_argument("--seeds", type=whole(2, 1000), default=5, help="how many, counting from --seed (default: 5)")
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.set_defaults(method="baseline", text_control=None, pretrained=True, freeze=None, limit=0, epochs=20)
     flags = parser.parse_args(argv)

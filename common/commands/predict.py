@@ -51,7 +51,11 @@ def main(argv: list[str] | None = None) -> None:
             continue
         images = eval_views(torch.stack(list(pixels.values())).to(model.device), model.image_size)[0]
         chances, labels = (values.tolist() for values in model(images).softmax(1).topk(top))
-        maps = overlay(images, grad_cam(model, images)[0]) if args.grad_cam else images
+        try:
+            maps = overlay(images, grad_cam(model, images)[0]) if args.grad_cam else images
+        except UserError as error:
+            note(f"--grad-cam is skipped: {error}")
+            maps, args.grad_cam = images, None
         for path, image, shown, row_chances, row_labels in zip(pixels, images.cpu(), maps, chances, labels):
             names = [model.classes[label] for label in row_labels]
             rows.append(

@@ -10,13 +10,13 @@ import argparse
 from pathlib import Path
 
 from ..runs.sweep import make_slots, preload, read_commands, require_success, run_all, visible_gpus
-from ..settings import positive_int
+from ..settings import whole
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("list", nargs="?", default="-", help="a file of commands (default: standard input)")
-    parser.add_argument("--jobs", type=positive_int, metavar="N", help="how many at once (default: one a GPU, or 1)")
+    parser.add_argument("--jobs", type=whole(1, 1024), metavar="N", help="how many at once (default: one a GPU, or 1)")
     parser.add_argument("--logs", type=Path, default=Path("runs/logs"), metavar="DIR", help="for several jobs' output")
     args = parser.parse_args(argv)
     commands = read_commands(args.list)

@@ -95,8 +95,6 @@ def _download(target: Path) -> None:
             return hub.snapshot(scratch, REPO, "img_align+identity+attr", ("valid", "test"))
         unpack(folder / "img_align_celeba.zip", folder)
         (folder / "img_align_celeba.zip").unlink()
-        for name in DRIVE.keys() - {"img_align_celeba.zip"}:
-            (folder / name).chmod(folder.stat().st_mode & 0o666)  # gdown's files are readable by their owner alone
         return folder
 
     remedy = (

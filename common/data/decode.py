@@ -17,7 +17,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import UserError, note
-from ..files import atomic, cache_dir, digest
+from ..files import cache_dir, digest, is_intact, write_entry
 from .table import name_key
 
 MAX_PIXELS = 80_000_000
@@ -129,7 +129,7 @@ def check(folder: Path, paths: list[str], skip_unreadable: bool) -> np.ndarray:
         _refuse(message, "Put them there", skip_unreadable)
 
     memory = cache_dir() / "checked" / f"{digest(folder)}.npy"
-    known = dict(zip(*np.load(memory).tolist())) if memory.exists() else {}
+    known = dict(zip(*np.load(memory).tolist())) if is_intact(memory) else {}
     hashes = np.array([known.get(stamp, 0) for stamp in stamps.tolist()], np.uint64)
     new = np.flatnonzero((hashes == 0) & (stamps != 0))
     problems = []
@@ -147,8 +147,7 @@ def check(folder: Path, paths: list[str], skip_unreadable: bool) -> np.ndarray:
     in_parallel(work, len(new), "checking")
     if hashes[new].any():
         known.update(zip(stamps[new].tolist(), hashes[new].tolist()))
-        with atomic(memory) as partial:
-            np.save(partial, np.array([list(known), list(known.values())], np.uint64))
+        write_entry(memory, lambda path: np.save(path, np.array([list(known), list(known.values())], np.uint64)))
     if problems:
         message = "\n".join([f"{len(problems):,} of {len(paths):,} images cannot be read:", *sorted(problems)])
         _refuse(message, "Repair or remove them", skip_unreadable)

@@ -1,11 +1,13 @@
 """Finding a dataset under --data, and downloading one that is not there. A download appears whole or not at all."""
 
+import gzip
 import hashlib
 import re
 import shutil
 import sys
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -89,7 +91,11 @@ def download_archive(target: Path, expected: str, url: str, md5: str) -> None:
         if not archive.exists():
             archive = verify(fetch(url, scratch / archive.name), md5)
         shutil.rmtree(scratch / "unpacked", ignore_errors=True)  # a killed attempt's
-        unpack(archive, scratch / "unpacked")
+        try:
+            unpack(archive, scratch / "unpacked")
+        except (EOFError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise UserError(f"{archive} is cut short or damaged ({error}): remove it to download {url}") from None
         return scratch / "unpacked" / target.name
 
     install(target, [expected], f"download {url} yourself and unpack it in {target.parent}", make)
@@ -99,8 +105,7 @@ def download_file(target: Path, url: str, sha256: str = "") -> None:
     """Make the file `target`, whose SHA-256 must begin with `sha256`."""
 
     def make(scratch: Path) -> Path:
-        file = verify(fetch(url, scratch / target.name), sha256, "sha256")
-        return shutil.copyfile(file, scratch / f"{target.name}.copy")  # gdown's own file is readable by its owner alone
+        return verify(fetch(url, scratch / target.name), sha256, "sha256")
 
     install(target, [], f"download {url} yourself into {target.parent}", make)
 
@@ -115,6 +120,7 @@ def fetch(url: str, path: Path, user_agent: str | None = "langguide") -> Path:
         gdown.download(url, str(path), quiet, user_agent=user_agent, resume=True, retries=RETRIES, timeout=TIMEOUT)
     except gdown.exceptions.DownloadError as error:
         raise OSError(str(error)) from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # gdown's file is readable by its owner alone
     return path
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from ..data import Images
 from ..data.augment import eval_views
+from ..errors import UserError
 from ..model import Classifier
 
 
@@ -28,36 +30,63 @@ def watching(modules: dict[str, nn.Module]) -> Iterator[dict[str, Tensor]]:
             hook.remove()
 
 
-def as_map(model: Classifier, values: Tensor) -> Tensor:
-    """A value a token, [N, T], as image-sized maps whose peak is 1."""
-    values = values[:, model.backbone.prefix :]
-    maps = values.unflatten(1, (1, math.isqrt(values.shape[1]), -1))
-    maps = F.interpolate(maps, model.image_size, mode="bilinear")[:, 0]
-    return maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-12)
+def as_grid(model: Classifier, output: Any) -> Tensor | None:
+    """A layer's output as [N, side, side, channels], or None if its positions cannot be placed in the image."""
+    backbone = model.backbone
+    if not isinstance(output, Tensor) or hasattr(backbone.net, "unroll"):  # Hiera keeps its tokens in another order
+        return None
+    if output.ndim == 4:
+        _, first, middle, last = output.shape
+        channels_first = backbone.channels_first if first == middle == last else middle == last
+        output = output.permute(0, 2, 3, 1) if channels_first else output
+    elif output.ndim == 3 and (side := math.isqrt(output.shape[1])) ** 2 + backbone.prefix == output.shape[1]:
+        output = output[:, backbone.prefix :].unflatten(1, (side, side))
+    return output if output.ndim == 4 and output.shape[1] == output.shape[2] > 1 else None
+
+
+def as_map(model: Classifier, values: Tensor) -> Tensor | None:
+    """A value a position, [N, side, side], as image-sized maps whose peak is 1. None if they would show nothing."""
+    if not (values.amax((1, 2)) > values.amin((1, 2))).any():
+        return None
+    maps = F.interpolate(values[:, None], model.image_size, mode="bilinear")[:, 0]
+    return maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-30)
+
+
+def no_map(model: Classifier) -> UserError:
+    return UserError(f"{model.spec['backbone']} at {model.image_size} px has no grid of features to draw")
 
 
 def grad_cam(model: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
-    """The maps for the predicted classes, and those classes."""
-    backbone = model.backbone
-    # A ViT reads only its class token, so the last block's patches have no gradient: take the block before.
-    layer = list(backbone.stages().values())[-2] if backbone.prefix else backbone
-    with watching({"layer": layer}) as seen, torch.enable_grad():
+    """The maps for the predicted classes, and those classes, from the last layer that gives any.
+
+    For a ViT that is the block before the last: it reads only its class token, so the last patches have no gradient.
+    """
+    layers = model.backbone.stages() | {"": model.backbone}
+    with watching(layers) as seen, torch.enable_grad():
         best, predicted = model(images.clone().requires_grad_()).max(1)
-        (gradient,) = torch.autograd.grad(best.sum(), seen["layer"])
-    weights = gradient[:, backbone.prefix :].mean(1, keepdim=True)
-    return as_map(model, (seen["layer"].detach() * weights).sum(2).relu()), predicted
+        for output in (seen[name] for name in reversed(layers) if as_grid(model, seen.get(name)) is not None):
+            (gradient,) = torch.autograd.grad(best.sum(), output, retain_graph=True, materialize_grads=True)
+            values, gradients = (cast(Tensor, as_grid(model, x.detach())) for x in (output, gradient))
+            cam = (values * gradients.mean((1, 2), keepdim=True)).sum(3)
+            # Where no position counts for the class, show those that count least against it.
+            floor = torch.where(cam.amax((1, 2), keepdim=True) > 0, 0, cam.amin((1, 2), keepdim=True))
+            if (maps := as_map(model, (cam - floor).relu())) is not None:
+                return maps, predicted
+    raise no_map(model)
 
 
 @torch.no_grad()
 def activation_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
     """How far each position's features lie from the image's mean, after each block of the backbone and of ImLG."""
-    modules = model.backbone.stages()
-    if model.spec["imlg"] in ("block", "no-block") and not model.spec["freeze"]:
-        modules |= dict(zip(["linear in", "LM block", "linear out"], model.neck.children()))
+    modules = model.backbone.stages() or {"backbone": model.backbone}
+    modules |= dict(zip(["linear in", "LM block", "linear out"], model.neck.children()))
     with watching(modules) as seen:
         model(images)
-    tokens = {name: model.backbone.as_tokens(output) for name, output in seen.items()}
-    return {name: as_map(model, (rows - rows.mean(1, keepdim=True)).norm(dim=2)) for name, rows in tokens.items()}
+    grids = {name: grid for name, output in seen.items() if (grid := as_grid(model, output)) is not None}
+    maps = {name: as_map(model, (grid - grid.mean((1, 2), keepdim=True)).norm(dim=3)) for name, grid in grids.items()}
+    if not (found := {name: values for name, values in maps.items() if values is not None}):
+        raise no_map(model)
+    return found
 
 
 def overlay(images: Tensor, maps: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 
+MOST_PIXELS = 2048  # along an image's side
 # name: (block, blocks a stage, stem width). From scratch they have the paper's 3x3 stride-1 stem and no max-pool.
 RESNETS = {
     "resnet18": ("BasicBlock", (2, 2, 2, 2), 64),
@@ -50,7 +51,8 @@ class Backbone(nn.Module):
         return self.net.forward_head(tokens, pre_logits=True)
 
     def stages(self) -> dict[str, nn.Module]:
-        return {name: self.net.get_submodule(name) for name in self.stage_names}
+        modules = dict(self.net.named_modules())
+        return {name: modules[name] for name in self.stage_names if name in modules}
 
 
 class SmallImageResNet(nn.Sequential):

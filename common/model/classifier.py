@@ -1,6 +1,5 @@
 """The classifier that a run keeps, and its two files: model.json and model.safetensors."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..files import atomic, write_json
+from ..files import atomic, read_json, write_json
 from ..text import build_block
-from .backbones import build_backbone
+from .backbones import MOST_PIXELS, build_backbone
 from .parts import Bridge, neck
 
 FORMAT = 1
+DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 NO_PARTS = {"bridge": False, "imlg": None, "block_width": None, "block": None}
 
 
@@ -76,10 +76,23 @@ class Classifier(nn.Module):
 def save_model(model: Classifier, folder: Path) -> None:
     from safetensors.torch import save
 
-    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    # Copies, since safetensors refuses weights that layers share.
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     with atomic(folder / "model.safetensors") as partial:
         partial.write_bytes(save(weights))
     write_json(folder / "model.json", {"format": FORMAT, **model.spec})
+
+
+def checked_spec(path: Path) -> dict[str, Any]:
+    spec = read_json(path)
+    if spec.pop("format") > FORMAT:
+        raise UserError(f"{path} is in a newer format than this version reads: upgrade langguide")
+    size, stored, classes = spec["image_size"], spec["stored_size"], spec["classes"]
+    if not (type(size) is type(stored) is int and 1 <= size <= MOST_PIXELS and size <= stored <= 2 * size):
+        raise ValueError(f"its image size must be a whole number up to {MOST_PIXELS}")
+    if not (isinstance(classes, list) and all(isinstance(name, str) for name in classes)):
+        raise ValueError("its classes must be a list of names")
+    return spec
 
 
 def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifier:
@@ -90,14 +103,19 @@ def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifie
     folder = Path(run)
     if not (folder / "model.json").is_file():
         raise UserError(f"{folder} has no model.json: give the folder that a finished training run printed")
+    room = (folder / "model.safetensors").stat().st_size + 50_000_000  # and some for layers that are built and dropped
+
+    def count(layer: nn.Module, name: str, weight: Tensor) -> None:
+        nonlocal room
+        if (room := room - max(10_000, weight.numel())) < 0:  # before the weight is filled, which takes the memory
+            raise ValueError("model.json describes a larger model than model.safetensors holds")
+
     try:
-        spec = json.loads((folder / "model.json").read_text(encoding="utf-8"))
-        if spec.pop("format") > FORMAT:
-            raise UserError(f"{folder / 'model.json'} is in a newer format than this version reads: upgrade langguide")
-        with torch.random.fork_rng([]):
+        spec = checked_spec(folder / "model.json")
+        with torch.random.fork_rng([]), nn.modules.module.register_module_parameter_registration_hook(count):
             model = Classifier(spec, spec["block"] and build_block(spec["block"]))
         model.load_state_dict(load_file(folder / "model.safetensors"))
-    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+    except (*DAMAGE, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"the model in {folder} is damaged ({cause}): train it again with --overwrite") from None
     return model.to(device).eval()

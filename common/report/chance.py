@@ -1,9 +1,10 @@
 """Whether a run did no better than guessing."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 
+from ..errors import UserError
+from ..files import read_json
 from ..records import Record
 
 CLASSES = {"digits": 10, "cifar10": 10, "cifar100": 100, "tinyimagenet": 200, "imagenet100": 100, "celeba": 2}
@@ -14,8 +15,8 @@ def class_count(record: Record, folder: Path) -> int | None:
     """From the record. One that lacks it may have a model beside it, or a dataset whose count is known."""
     if isinstance(count := record["env"].get("classes"), int):
         return count
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return len(json.loads((folder / "model.json").read_text(encoding="utf-8"))["classes"])
+    with suppress(OSError, UserError, ValueError, KeyError, TypeError):
+        return len(read_json(folder / "model.json")["classes"])
     return CLASSES.get(record["config"]["dataset"])
 
 

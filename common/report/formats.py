@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from ..errors import printable
+
 FORMATS = ("text", "markdown", "latex", "csv")
 LATEX = {char: "\\" + char for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
 LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
@@ -47,7 +49,9 @@ def typeset(cell: Any, form: str) -> str:
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str = "text", left: int = 1) -> None:
     """Print in one of FORMATS. The first `left` columns are flush left, and the rest flush right."""
     if form == "csv":
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in [header, *rows])
+        shown = (lambda cell: printable(str(cell))) if sys.stdout.isatty() else str  # a file gets the names as they are
+        lines = [[cell and shown(cell) for cell in map(csv_cell, row)] for row in [header, *rows]]
+        csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
     else:
         print(*table_lines(header, rows, form, left), "", sep="\n")
 

@@ -1,7 +1,6 @@
 """Finished runs, in groups that differ by seed alone. Nothing outside a group is a repeat of it."""
 
 import glob
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean, stdev
@@ -37,7 +36,7 @@ def flattened(value: Any, *path: str) -> Iterator[tuple[str, float]]:
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from flattened(inner, *path, str(key))
-    elif isinstance(value, int | float) and math.isfinite(value):
+    elif isinstance(value, int | float) and abs(value) < 1e15:
         yield "/".join(path), float(value)
     else:
         raise ValueError(f"its metric {'/'.join(path)} is {value!r}")
@@ -55,7 +54,7 @@ def group_of(record: Record, path: Path) -> Group:
             raise ValueError("its metric accuracy is not one number")
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error})") from None
-    settings = {key: value for key, value in config.items() if key not in (*BY_SEED, "changed")}
+    settings = {key: value for key, value in config.items() if key not in (*BY_SEED, "changed", "names_hash")}
     settings |= {key: SHORT_NAMES.get(str(config[key]), config[key]) for key in ("lm", "concept_lm") if key in config}
     settings |= {"experiment": record["experiment"], "tasks": len(config["tasks"])}
     if "label_ratio" in config and not (config["label_ratio"] or config.get("labels_per_class")):

@@ -1,10 +1,10 @@
 """Run folders: one for each set of settings, locked while in use, and skipped once finished."""
 
-import hashlib
 import re
+import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,14 +15,19 @@ import torch
 from filelock import FileLock, Timeout
 
 from ..devices import choose_device, choose_precision
-from ..errors import UserError, note
-from ..files import digest, write_json
+from ..errors import UserError, note, printable
+from ..files import digest, file_hash, write_json
 from ..ranks import barrier, rank
 from ..records import FORMAT, Record, metric_lines, read_record
 from ..settings import S
 from .environment import check_source, environment
 
-UNKEYED = ("changed", "dataset_hash", "adamw")  # recorded, but no flag sets them apart from the rest
+# What can change under the same flags and images. These came after the first release, whose runs must still be found,
+# so they are outside the key, and checked whenever a run is reused or resumed.
+CHECKED = {"lm_hash": "the --lm folder", "concept_lm_hash": "the --concept-lm folder"}
+CHECKED |= {"names_hash": "the names of the dataset's groups or domains", "adain_hash": "AdaIN's weights under --data"}
+UNKEYED = ("changed", "dataset_hash", "adamw", *CHECKED)
+STAGE = ".new"  # inside a finished run's folder: the run that will replace it
 
 
 @dataclass
@@ -34,10 +39,12 @@ class Run(Generic[S]):
     env: dict[str, Any] = field(default_factory=dict)
     record: Record = field(default_factory=dict)
     started: float = field(default_factory=time.monotonic)
+    config: dict[str, Any] = field(default_factory=dict)
+    figures: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # by file name; drawn after the result
 
     @property
     def checkpoint(self) -> Path:
-        return self.folder / "checkpoint.pt"
+        return (self.folder.parent if self.folder.name == STAGE else self.folder) / "checkpoint.pt"
 
     @property
     def precision(self) -> torch.dtype:
@@ -61,40 +68,76 @@ def folder_name(config: dict[str, Any], tags: list[Any]) -> str:
     return f"{readable}-seed{config['seed']}-{key[:8]}"
 
 
+def require_unchanged(then: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
+    for key, what in CHECKED.items():
+        if key in then and then[key] != now.get(key):
+            raise UserError(f"{what} changed after {folder} was made: --overwrite runs it again, or give another --out")
+
+
+def promote(folder: Path, figures: Iterable[str] = ()) -> None:
+    """Move a staged run into place, if it is whole. The result goes first and comes last, so no model is ever beside
+    another's result; if a kill falls in between, the next call finishes the move."""
+    if (folder / STAGE / "result.json").exists():
+        for name in ("result.json", "checkpoint.pt", *figures):
+            (folder / name).unlink(missing_ok=True)
+        for path in sorted((folder / STAGE).iterdir(), key=lambda path: path.name == "result.json"):
+            shutil.rmtree(folder / path.name, ignore_errors=True)  # TensorBoard's is a folder
+            path.replace(folder / path.name)
+        (folder / STAGE).rmdir()
+
+
+def draw_figures(run: Run) -> None:
+    for name, draw in run.figures.items():
+        try:
+            draw(run.folder / name)
+        except Exception as error:  # a backbone may be built in any way, and the run itself is whole
+            note(f"{name} is skipped: {error}")
+
+
 def run_once(
     args: S, experiment: str, config: dict[str, Any], work: Callable[[Run[S]], dict[str, Any]], *tags: Any
 ) -> Run[S]:
     """The finished run with this `config`. If there is none, `work(run)` gives its metrics.
 
-    An earlier result stays in place until a new one is whole, even with --overwrite. --prepare ends the program here.
+    An earlier run stays in place until a new one is whole, even with --overwrite. --prepare ends the program here.
     """
     if args.prepare:
         sys.exit()
-    device = choose_device(args.device)
     folder = args.out / experiment / folder_name(config, list(tags))
+    run = Run(args, folder, choose_device(args.device), torch.Generator().manual_seed(args.seed), config=config)
     folder.mkdir(parents=True, exist_ok=True)
-    result = folder / "result.json"
     with wait_for(folder) if rank() == 0 else nullcontext():
-        run = Run(args, folder, device, torch.Generator().manual_seed(args.seed))
-        if args.overwrite and rank() == 0:
-            run.checkpoint.unlink(missing_ok=True)
+        if rank() == 0:
+            promote(folder)
         barrier()
-        if result.exists() and not args.overwrite and not run.checkpoint.exists():
-            try:
-                run.record = read_record(result)
-            except UserError as error:
-                raise UserError(f"{error}; --overwrite runs it again") from None
-            note(f"already finished: {folder}")
-            check_source(run.record["env"].get("source_hash"), "keeping", folder)
-            return run
+        if (folder / "result.json").exists():
+            if not args.overwrite and not run.checkpoint.exists():
+                return reuse(run)
+            run.folder = folder / STAGE
+            run.folder.mkdir(exist_ok=True)
+        run.started = time.monotonic()
         metrics = work(run)
-        env = {"loss_backend": None, **environment(device), **run.env}
+        env = {"loss_backend": None, **environment(run.device), **run.env}
         env["seconds"] = round(time.monotonic() - run.started, 1)
         run.record = {"format": FORMAT, "experiment": experiment, "config": config, "metrics": metrics, "env": env}
+        result, run.folder = run.folder / "result.json", folder
         if rank() == 0:
             write_json(result, run.record)
+            promote(folder, run.figures)
             run.checkpoint.unlink(missing_ok=True)
+            draw_figures(run)
         barrier()
+    return run
+
+
+def reuse(run: Run[S]) -> Run[S]:
+    try:
+        run.record = read_record(run.folder / "result.json")
+    except UserError as error:
+        raise UserError(f"{error}; --overwrite runs it again") from None
+    require_unchanged(run.record["config"], run.config, run.folder)
+    note(f"already finished: {run.folder}")
+    check_source(run.record["env"].get("source_hash"), "keeping", run.folder)
     return run
 
 
@@ -109,8 +152,7 @@ def wait_for(folder: Path) -> Any:
 
 def weights_hash(folder: Path) -> str:
     """Ties a run to the model that it used, which --overwrite may later replace."""
-    with (folder / "model.safetensors").open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return file_hash(folder / "model.safetensors")
 
 
 def show(run: Run[S]) -> Run[S]:
@@ -118,6 +160,6 @@ def show(run: Run[S]) -> Run[S]:
     if rank() == 0:
         config = run.record["config"]
         scored = "held-out training images" if config.get("val_fraction") else "test images"
-        print(f"{config['method']} on {config['dataset']}, seed {config['seed']}, {config['test_images']:,} {scored}")
-        print(*metric_lines(run.record["metrics"]), run.folder, sep="\n", flush=True)
+        title = f"{config['method']} on {config['dataset']}, seed {config['seed']}, {config['test_images']:,} {scored}"
+        print(printable("\n".join([title, *metric_lines(run.record["metrics"])])), run.folder, sep="\n", flush=True)
     return run

@@ -2,12 +2,14 @@
 
 import multiprocessing
 import os
+import re
 import runpy
 import shlex
 import shutil
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import wait
@@ -16,8 +18,8 @@ from typing import Any
 
 import torch
 
-from ..errors import UserError, note, run_command, stop_signals
-from ..files import digest
+from ..errors import STOPS, UserError, note, run_command, stop_signals
+from ..files import digest, read_bounded
 from .environment import source_hash
 
 Command = list[str]
@@ -25,19 +27,26 @@ Command = list[str]
 
 def read_commands(name: str, needed: bool = True) -> list[Command]:
     """The distinct commands in a file, or on standard input if `name` is "-"."""
-    content = Path(name).read_bytes() if name != "-" else b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
-    text = os.fsdecode(content).removeprefix("\ufeff")
     where, commands = "standard input" if name == "-" else name, []
-    for number, line in enumerate(text.split("\n"), 1):
+    with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+        content = b"" if file.isatty() else read_bounded(file, where)
+    text = os.fsdecode(content).removeprefix("\ufeff")
+    if "\0" in text or (name != "-" and re.search("[\udc80-\udcff]", text)):
+        raise UserError(f"{where} is not UTF-8 text: save it as UTF-8 (in PowerShell, `Out-File -Encoding utf8`)")
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        if line.lstrip().startswith("#"):
+            continue
         try:
-            words = [] if line.lstrip().startswith("#") else shlex.split(line)
+            words = shlex.split(line)
         except ValueError as error:
             raise UserError(f"{where}, line {number}: {str(error).lower()}; keep each command on one line") from None
-        if words and words not in commands:
-            commands.append(words)
+        if "\\" in re.sub(r"""'[^']*'|"(\\.|[^"\\])*"|\\\W""", "", line):
+            raise UserError(f"{where}, line {number}: a backslash would be lost; write paths with /, or quote it")
+        if words:
+            commands.append(tuple(words))
     if needed and not commands:
         raise UserError(f"{where} holds no commands: give a file of them, or pipe in a table script's --list")
-    return commands
+    return [list(words) for words in dict.fromkeys(commands)]
 
 
 def preload() -> None:
@@ -52,7 +61,7 @@ def forked(work: Callable[[], object]) -> Any:
 
     def child() -> None:
         multiprocessing.set_start_method(None, force=True)  # type: ignore[call-overload]  # for its DataLoader
-        for number in signal.SIGTERM, signal.SIGUSR1:
+        for number in STOPS:
             signal.signal(number, signal.SIG_DFL)
         run_command(work)
 
@@ -123,9 +132,6 @@ def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | N
                 warned = True
                 for process in running:
                     os.kill(process.pid, stopping[0])
-    if stopping:
-        note("stopped by a signal: the same command carries on")
-        sys.exit(128 + stopping[0])
     return failed
 
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ..errors import UserError
-from ..files import cached, digest
+from ..files import cached, digest, file_hash, stamps
 from ..lms import LMS
 
 CACHE_FORMAT = 1  # Raise it with any change to what is computed from a model.
@@ -83,16 +83,30 @@ def weight_files(model: str, wanted: Callable[[str], object] = bool) -> list[Pat
     raise UserError(f"found neither model.safetensors nor pytorch_model.bin for {model}: {remedy}")
 
 
+def local_files(model: str) -> list[Path]:
+    """Empty for a model on the hub."""
+    return sorted(path for pattern in ("*", MODULE_FILES) for path in Path(model).glob(pattern) if path.is_file())
+
+
+def local_hash(model: str) -> str:
+    """A hash of the content of a model's folder, which is read again only when a file has changed."""
+    files = local_files(model)
+
+    def write(path: Path) -> None:
+        path.write_text(digest([(file.name, file_hash(file)) for file in files]))
+
+    return cached(f"text/hash-{digest(stamps(files))}.txt", write).read_text()
+
+
 def cached_tensors(kind: str, model: str, settings: Any, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """`compute()`, once for each model and settings. A cold cache leaves torch's random state as a warm one does."""
-    files = sorted(path for pattern in ("*", MODULE_FILES) for path in Path(model).glob(pattern) if path.is_file())
-    stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
     def write(path: Path) -> None:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             save_file(compute(), path)
 
-    path = cached(f"text/{kind}-{digest(CACHE_FORMAT, stamps or model, settings)}.safetensors", write)
+    key = digest(CACHE_FORMAT, stamps(local_files(model)) or model, settings)
+    path = cached(f"text/{kind}-{key}.safetensors", write)
     try:
         return load_file(path)
     except SafetensorError as error:

@@ -1,7 +1,11 @@
 """Batches of uint8 images on the device, and the order they come in."""
 
 import os
+import signal
+import sys
+import threading
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +16,7 @@ from tqdm import tqdm
 from ..data import Images
 from ..data.augment import eval_views
 from ..devices import autocast, precision_name
-from ..errors import UserError, note
+from ..errors import STOPS, UserError, note
 from ..files import cached, digest
 from ..model import Classifier
 from ..ranks import gather, shard, world_size
@@ -21,12 +25,34 @@ HOST_BYTES = 2 << 30  # the most that one set of images may take in main memory;
 DECODE_AHEAD = 50_000  # more images than this are kept as they stream by, so that training starts at once
 
 
+class Pixels(NamedTuple):
+    """A batch that leaves a worker through its pipe, and arrives as a tensor. One sent as a tensor would need
+    /dev/shm, which is 64 MB in a container."""
+
+    array: np.ndarray
+
+    def __reduce__(self) -> tuple:
+        return torch.from_numpy, (self.array,)
+
+
 class Reader(torch.utils.data.Dataset):
     def __init__(self, images: Images, size: int) -> None:
         self.images, self.size = images, size
 
-    def __getitem__(self, index: list[int]) -> Tensor:
-        return self.images.read(index, self.size)
+    def __getitem__(self, index: list[int]) -> np.ndarray:
+        return self.images.read(index, self.size).numpy()
+
+
+def obey_parent_alone(worker: int) -> None:
+    """A scheduler signals every process of a job. The workers must outlive that, until the loop has saved."""
+
+    def wait() -> None:
+        while signal.sigwaitinfo(STOPS).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def streamed(images: Images, size: int, order: Sequence[Tensor], device: torch.device) -> Iterator[Tensor]:
@@ -35,7 +61,9 @@ def streamed(images: Images, size: int, order: Sequence[Tensor], device: torch.d
         Reader(images, size),
         sampler=[index.tolist() for index in order],
         batch_size=None,
+        collate_fn=Pixels,  # type: ignore[arg-type]
         num_workers=min(16, torch.get_num_threads() * world_size(), os.cpu_count() or 1),
+        worker_init_fn=obey_parent_alone if sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or it would draw from the global one
     )

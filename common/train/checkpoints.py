@@ -16,10 +16,12 @@ from ..files import atomic
 from ..ranks import rank
 from ..runs import Run
 from ..runs.environment import check_source, source_hash
+from ..runs.folders import CHECKED, require_unchanged
 from .learner import Learner
 
 FORMAT = 2
 SAVING_SHARE = 0.015  # of the time from one checkpoint to the next
+DAMAGE = zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError, EOFError
 
 
 def generators(run: Run, learner: Learner) -> dict[str, torch.Generator]:
@@ -53,6 +55,8 @@ def save_checkpoint(
     content = {
         "format": FORMAT,
         "source_hash": source_hash(),
+        "config": {key: value for key, value in run.config.items() if key in CHECKED},
+        "overwrite": run.args.overwrite,
         "seconds": time.monotonic() - run.started,
         "weights": {name: tensor for name, tensor in learner.state_dict().items() if name not in frozen},
         "optimizer": optimizer.state_dict(),
@@ -71,21 +75,41 @@ def save_checkpoint(
         raise UserError(f"cannot write {run.checkpoint} ({error.strerror}): {remedy}") from None
 
 
-def load_checkpoint(run: Run, learner: Learner, optimizer: Any, scaler: Any, state: dict[str, Tensor]) -> dict:
-    """Restore everything in place, and return the progress that was saved."""
+def read_checkpoint(run: Run) -> dict[str, Any] | None:
+    """None if there is nothing to carry on from. --overwrite carries on only from its own stopped attempt."""
     try:
         with zipfile.ZipFile(run.checkpoint) as archive:
             if archive.testzip():  # torch.load checks no checksums
                 raise ValueError("wrong checksum")
         content = torch.load(run.checkpoint, map_location="cpu", weights_only=True)
-        if content["format"] > FORMAT:
-            raise UserError(f"{run.checkpoint} is in a newer format than this version reads: upgrade langguide")
+        newer = content["format"] > FORMAT
+    except FileNotFoundError:
+        return None
+    except DAMAGE:
+        if run.args.overwrite:
+            return None
+        raise UserError(f"{run.checkpoint} is damaged: --overwrite starts this run again") from None
+    then = content.get("config", {})
+    if run.args.overwrite:
+        same = content.get("source_hash") == source_hash() and then.items() <= run.config.items()
+        return content if same and content.get("overwrite") else None
+    if newer:
+        raise UserError(f"{run.checkpoint} is in a newer format than this version reads: upgrade langguide")
+    require_unchanged(then, run.config, run.checkpoint.parent)
+    return content
+
+
+def load_checkpoint(run: Run, learner: Learner, optimizer: Any, scaler: Any, state: dict[str, Tensor]) -> dict:
+    """Restore everything in place, and return the progress that was saved, if any was."""
+    if not (content := read_checkpoint(run)):
+        return {"step": 0, "epoch_loss": 0.0, "log": []}
+    try:
         # Format 1 has BorLan's projector outside its method.
         weights = {re.sub(r"^projector\.", "method.projector.", name): x for name, x in content["weights"].items()}
         learner.load_state_dict(learner.state_dict() | weights)
         # Its state alone: how the update is computed belongs to this process's device and flags.
         optimizer.load_state_dict(optimizer.state_dict() | {"state": content["optimizer"]["state"]})
-    except (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError, EOFError):
+    except DAMAGE:
         raise UserError(f"{run.checkpoint} is damaged: --overwrite starts this run again") from None
     if content["scaler"]:
         scaler.load_state_dict(content["scaler"])
@@ -95,6 +119,6 @@ def load_checkpoint(run: Run, learner: Learner, optimizer: Any, scaler: Any, sta
     for name, tensor in state.items():
         tensor.copy_(content["state"][name])
     run.started -= content["seconds"]
-    note(f"resuming {run.folder} after step {content['progress']['step']:,}")
-    check_source(content["source_hash"], "resuming", run.folder)
+    note(f"resuming {run.checkpoint.parent} after step {content['progress']['step']:,}")
+    check_source(content["source_hash"], "resuming", run.checkpoint.parent)
     return content["progress"]

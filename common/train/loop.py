@@ -1,18 +1,16 @@
 """The one training loop."""
 
 import math
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..data.augment import augment
 from ..devices import precision_name
-from ..errors import Diverged, note, stop_signals
+from ..errors import Diverged, stop_signals
 from ..losses import AlignmentLoss, GaussianTextLoss, LanguageLoss
 from ..model import save_model
 from ..ranks import rank
@@ -55,14 +53,13 @@ def fit(
     `batches(epoch, start)` yields `(images, *rest)` from step `start` of that epoch on, and the loss is
     `objective(learner(images), *rest)`. The tensors in `state` are checkpointed, and restored in place.
     What `after_epoch` returns is logged. `replayable` promises that `rest` are tensors and that `objective` keeps
-    no state on the host, which lets --compile replay it in a CUDA graph.
+    no state on the host, which lets --compile replay it in a CUDA graph. A scheduler's signal saves a checkpoint,
+    and ends the program.
     """
     args, steps, state = run.args, sum(lengths), state or {}
     optimizer = make_optimizer(args, learner)
     scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == torch.float16)
-    saved: dict[str, Any] = {"step": 0, "epoch_loss": 0.0, "log": []}
-    if run.checkpoint.exists():
-        saved = load_checkpoint(run, learner, optimizer, scaler, state)
+    saved = load_checkpoint(run, learner, optimizer, scaler, state)
     step, log = saved["step"], saved["log"]
     total = torch.tensor(saved["epoch_loss"], device=run.device)  # read once an epoch: no step waits for the GPU
     take_step = make_step(run, learner, objective, optimizer, scaler, total, replayable)
@@ -78,7 +75,7 @@ def fit(
         return args.lr * SCHEDULES[args.schedule](step, steps)
 
     save_if_due = paced(save)
-    with closing(Progress(run, log, step, steps, len(lengths))) as progress, stop_signals() as stopping:
+    with stop_signals() as stopping, closing(Progress(run, log, step, steps, len(lengths))) as progress:
         for epoch in range(len(log), len(lengths)):
             learner.train()
             for batch in batches(epoch, step - sum(lengths[:epoch])):
@@ -87,14 +84,14 @@ def fit(
                 step += 1
                 progress.bar.update()
                 if stopping and rank() == 0:
-                    save()
-                    note(f"stopped by a signal, and saved at step {step:,}: the same command carries on")
-                    sys.exit(128 + stopping[0])
+                    return save()
             mean = require_finite(total, step, args) / lengths[epoch]
             entry = {"epoch": epoch + 1, "step": step, "loss": mean, "lr": rate_at(step - 1)}
             log.append(entry | after_epoch(epoch) | {"seconds": round(time.monotonic() - run.started, 1)})
             total.zero_()
             progress.end_epoch(log[-1])
+            if stopping and rank() == 0:
+                return save()
             save_if_due()
     require_finite(sum((parameter.sum() for parameter in learner.parameters()), total), step, args)
     learner.eval()

@@ -65,6 +65,6 @@ def test_architectures_are_built_with_or_without_commands(monkeypatch, flags, st
     built, ran = [], []
     monkeypatch.setattr(prepare.build, "cuda_library", built.extend)
     monkeypatch.setattr(prepare, "forked", lambda work: ran.append(work.args) or SimpleNamespace(join=int, exitcode=0))
-    monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True))
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=SimpleNamespace(isatty=lambda: True)))
     prepare.main(flags.split())
     assert built == [80, 90] and ran == started

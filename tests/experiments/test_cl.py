@@ -56,6 +56,7 @@ def test_replay_lands_between_the_bounds(experiment):
 def test_domains_run_in_turn(experiment, tmp_path):
     standins.write_dn4il(tmp_path / "data")
     record = experiment("cl --dataset dn4il --preset small --epochs 1 --image-size 8").record
+    assert {path.stem for path in tmp_path.glob("runs/*/*/*.png")} == {"tasks", "tradeoff"}
     assert record["config"]["tasks"] == ["real", "clipart", "infograph", "painting", "sketch", "quickdraw"]
     assert torch.tensor(record["metrics"]["matrix"]).shape == (6, 6) and "task_incremental" not in record["metrics"]
 

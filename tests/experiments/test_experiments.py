@@ -121,6 +121,8 @@ def test_the_three_tests_reuse_one_model_and_notice_when_it_is_replaced(experime
         experiment(f"{script} {QUICK} --overwrite") for script in ("ood", "texture", "pgd --eps 0 64 --step-size 0.05")
     ]
     assert (model.folder / "model.safetensors").stat().st_mtime_ns == written
+    drawn = {path.stem for path in tmp_path.glob("runs/*/*/*.png")}
+    assert drawn == {"activations", "samples", "stylized", "robust"}
     clean = model.record["metrics"]["accuracy"]
     assert [run.record["metrics"]["accuracy"] for run in runs] == [clean] * 3
     assert runs[2].record["metrics"]["robust"]["0"] == clean and runs[2].record["metrics"]["robust"]["64"] < clean / 4

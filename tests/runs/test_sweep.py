@@ -29,9 +29,18 @@ def test_a_list_as_an_editor_saves_it(tmp_path):
     assert sweep.read_commands(str(tmp_path / "list")) == [["a", "b c", "é#1"], ["d"]]
 
 
-@pytest.mark.parametrize("text, message", [("a\nb 'c\n", "list, line 2: no closing"), ("\n# a\n", "no commands")])
-def test_a_bad_list_is_named(tmp_path, text, message):
-    (tmp_path / "list").write_text(text)
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a\nb 'c\n", "list, line 2: no closing"),
+        (b"\n# a\n", "no commands"),
+        ("touch a\r\n".encode("utf-16"), "list is not UTF-8"),
+        ("touch é\r\n".encode("cp1252"), "list is not UTF-8"),
+        (b"a 'b\\c' d\\ e\ra --data my\\photos", "line 2: a backslash"),
+    ],
+)
+def test_a_bad_list_is_named(tmp_path, content, message):
+    (tmp_path / "list").write_bytes(content)
     with pytest.raises(UserError, match=message):
         main([str(tmp_path / "list")])
 

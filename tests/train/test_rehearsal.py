@@ -28,8 +28,8 @@ SHAPED_BY_VALUES = aten.nonzero, aten.masked_select, aten._unique2, aten.bincoun
 PLACES = {}  # each generator's device, by its address: an operation sees another Python object
 
 
-class DeviceFault(Exception):
-    pass
+class DeviceFault(BaseException):
+    """Not an Exception, for which a figure would only be skipped."""
 
 
 class DeviceGenerator(torch.Generator):

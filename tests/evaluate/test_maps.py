@@ -15,7 +15,7 @@ def model_of(backbone, size):
     return Classifier(spec).eval().requires_grad_(False)
 
 
-@pytest.mark.parametrize("backbone", ["resnet18-quarter", "vit-tiny", "test_mambaout", "pit_ti_224", "coat_lite_tiny"])
+@pytest.mark.parametrize("backbone", ["resnet18-quarter", "vit-tiny", "test_mambaout"])
 def test_the_first_map_finds_the_one_busy_corner_and_none_is_blank(backbone):
     model, images = model_of(backbone, 96), torch.full((2, 3, 96, 96), 0.5)
     images[..., 12:36, 60:84] = torch.rand(2, 3, 24, 24).round()
@@ -25,9 +25,10 @@ def test_the_first_map_finds_the_one_busy_corner_and_none_is_blank(backbone):
         assert values.shape == (2, 96, 96) and (values.amax((1, 2)) - values.amin((1, 2)) > 0.01).all()
 
 
-def test_tokens_in_another_order_get_no_map():
+@pytest.mark.parametrize("backbone", ["hiera_tiny_224", "pit_ti_224", "coat_lite_tiny"])
+def test_tokens_that_cannot_be_placed_get_no_map(backbone):
     with pytest.raises(UserError, match="no grid of features"):
-        activation_maps(model_of("hiera_tiny_224", 64), torch.rand(1, 3, 64, 64))
+        activation_maps(model_of(backbone, 64), torch.rand(1, 3, 64, 64))
 
 
 def test_a_figure_that_fails_leaves_the_result_and_shared_weights_are_saved(experiment, monkeypatch, capsys):

@@ -61,12 +61,14 @@ def read_bounded(file: BinaryIO, name: object) -> bytes:
 
 
 def read_json(path: Path, **options: Any) -> Any:
-    """Raises ValueError for what is not JSON, or is nested too deep for later code to walk."""
+    """Raises ValueError for what is not JSON, or is too deep or large for later code to walk and compute with."""
     with path.open("rb") as file:
         text = read_bounded(file, path).decode("utf-8-sig")
     with suppress(RecursionError):
         level = [value := json.loads(text, **options)]
         for _ in range(MOST_LEVELS):
+            if any(isinstance(part, int) and part.bit_length() > 64 for part in level):
+                raise ValueError("it holds a number of more than 64 bits")
             held = (part.values() if isinstance(part, dict) else part for part in level if isinstance(part, NESTING))
             if not (level := [inner for parts in held for inner in parts]):
                 return value

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from common.data import Dataset, Images, concat, load
+from common.data import Dataset, Images, Reading, concat, load
 from common.data.augment import augment
 from common.data.splits import at_most, held_out
 from common.errors import UserError, run_command
@@ -68,7 +68,7 @@ def make_tasks(args: Continual, data: Dataset, by_domain: bool) -> list[Task]:
     """Labels stay those of the whole dataset."""
     if by_domain:
         limit = -(-args.limit // len(data.domains))
-        splits = {name: held_out(args, domain.train, domain.test) for name, domain in data.domains.items()}
+        splits = {name: held_out(args, domain.train, domain.test, data.train) for name, domain in data.domains.items()}
         tasks = [Task(name, at_most(train, limit), at_most(test, limit)) for name, (train, test) in splits.items()]
     else:
         classes = len(data.classes)
@@ -188,7 +188,7 @@ def draw(run: Run, tasks: list[Task], metrics: Metrics, title: str) -> None:
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
-    data = load(flags.dataset, flags.data, flags.skip_unreadable)
+    data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
     recipe = SHARED | RECIPES.get(data.name, DN4IL)
     if (data.name, flags.strategy, flags.method) == ("tinyimagenet", "er", "baseline"):
         recipe |= TINY_REPLAY.get(flags.buffer, {})

@@ -20,7 +20,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from common.data import Dataset, Images, load, name_key
+from common.data import Dataset, Images, Reading, load, name_key
 from common.data.augment import augment
 from common.data.splits import at_most, class_size, held_out, listed, rank_in_class
 from common.errors import UserError, run_command
@@ -253,7 +253,7 @@ def print_matrix(runs: list[Run], domains: list[str]) -> None:
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
-    data = load(flags.dataset, flags.data, flags.skip_unreadable)
+    data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
     runs = [show(solved(flags, data, source)) for source in sources(flags, data)]
     if len(runs) > 1 and rank() == 0:
         print_matrix(runs, list(data.domains))

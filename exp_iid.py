@@ -7,7 +7,7 @@ Trains on the first --fraction of each class for 100 epochs, in batches of 128 w
 """
 
 from common import iid
-from common.data import load
+from common.data import Reading, load
 from common.errors import run_command
 from common.recipes import flag_parser, resolve
 from common.runs import Run, show
@@ -25,7 +25,7 @@ SMALL = {"epochs": 4, "batch_size": 64}
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
-    data = load(flags.dataset, flags.data, flags.skip_unreadable)
+    data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
     args = resolve(flags, RECIPES.get(data.name, TINY), SMALL, iid.Classification)
     return show(iid.trained(args, iid.selected(args, data)))
 

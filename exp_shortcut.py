@@ -9,7 +9,7 @@ women and non-blond men only. Any other dataset gets a tint for each class in tr
 import torch
 from torch import Tensor
 
-from common.data import Dataset, Images, load, stratified
+from common.data import Dataset, Images, Reading, load, stratified
 from common.data.splits import at_most, held_out
 from common.errors import UserError, run_command
 from common.evaluate import scores
@@ -72,7 +72,7 @@ def draw_grad_cam(run: Run, model: Classifier, data: Dataset, test: Images) -> N
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
-    data = load(flags.dataset, flags.data, flags.skip_unreadable)
+    data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
     tinted = not data.groups
     paper, small = (TINTED, SMALL_TINTED) if tinted else (GROUPED, SMALL_GROUPED)
     args = resolve(flags, paper | (DIGITS if flags.dataset == "digits" else {}), small, Shortcut)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .data import Dataset, Images, load
+from .data import Dataset, Images, Reading, load
 from .data.splits import at_most, class_size, held_out, rank_in_class
 from .errors import UserError
 from .evaluate import scores
@@ -65,7 +65,7 @@ def with_recipe(flags: Namespace, data: Dataset, kind: type[C] = Namespace) -> C
 
 
 def setup(flags: Namespace, kind: type[C] = Namespace) -> tuple[C, Dataset]:  # type: ignore[assignment]
-    data = load(flags.dataset, flags.data, flags.skip_unreadable)
+    data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
     args = with_recipe(flags, data, kind)
     return args, selected(args, data)
 

@@ -3,12 +3,13 @@
 import argparse
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform
 
 from .data import NAMES
 from .data.augment import AUGMENTATIONS
+from .data.columns import Reading, role_and_column
 from .devices import PRECISIONS
 from .lms import LMS
 from .losses import BACKENDS
@@ -70,13 +71,29 @@ class Running(Section):
 class Data(Section):
     """data"""
 
-    dataset: str = flag(default="digits", metavar="NAME_OR_FOLDER", help=f"{', '.join(NAMES)}, a folder or a CSV file")
+    dataset: str = flag(default="digits", metavar="NAME_OR_FOLDER", help=f"{', '.join(NAMES)}, a folder or a table")
     data: Path = flag(type=Path, default=Path("data"), metavar="DIR", help="holds the named datasets (default: data)")
+    columns: list[tuple[str, str]] | None = flag(
+        type=role_and_column,
+        nargs="+",
+        action="extend",
+        metavar="ROLE=COLUMN",
+        help="a label file's columns for path, label, split, group, domain and unit, where their names do not say",
+    )
+    images: Path | None = flag(type=Path, metavar="DIR", help="holds a label file's images, at any depth")
+    class_names: Path | None = flag(type=Path, metavar="FILE", help="JSON or two-column CSV, from label to name")
     val_fraction: float | None = flag(type=part, metavar="F", help="hold out this share of training data, and score it")
     limit: int = flag(type=count, metavar="N", help="use at most N training and N test images; 0 means all")
     skip_unreadable: bool = flag(action="store_true", help="leave out images that cannot be decoded")
     image_size: int = flag(type=number(int, "a size of 8 pixels or more", lambda value: value >= 8), metavar="PIXELS")
     augment: str = flag(choices=AUGMENTATIONS)
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    """--columns, --images and --class-names, for a command that reads a dataset and trains nothing."""
+    for setting in fields(Data):  # type: ignore[arg-type]
+        if setting.name in Reading._fields:
+            parser.add_argument(f"--{setting.name.replace('_', '-')}", **setting.metadata["flag"])
 
 
 class Training(Section):

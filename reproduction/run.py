@@ -10,7 +10,7 @@ from filelock import FileLock
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from common.data import load
+from common.data import Reading, load
 from common.errors import UserError, note, run_command, stop_signals
 from common.files import cache_dir, digest, write_json
 from common.records import read_record
@@ -25,7 +25,7 @@ def require_dataset(flags: Namespace, tried: Path) -> None:
     outcome = tried / digest(flags.dataset)
     if not outcome.exists():
         try:
-            load(flags.dataset, flags.data, flags.skip_unreadable)
+            load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
         except UserError:
             outcome.write_text("failed")
             raise

@@ -14,6 +14,7 @@ EXPERIMENTS = {
     "da": "few labels and new domains",
 }
 TOOLS = {
+    "inspect": "how a dataset is read, and what is wrong with it",
     "compare": "whether language helps on your images",
     "predict": "classify images with a trained run",
     "report": "tables and figures from finished runs",

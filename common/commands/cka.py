@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..data import Dataset, Images, load
+from ..data import Dataset, Images, Reading, load
 from ..data.augment import eval_views
 from ..data.splits import rank_in_class
 from ..devices import choose_device
@@ -24,7 +24,7 @@ from ..model import load_model
 from ..model.backbones import build_backbone, pretrained_name
 from ..plots import heat_maps
 from ..runs import slug
-from ..settings import positive_int
+from ..settings import add_reading_flags, positive_int
 from ..text import describe, embed_descriptions
 from ..train.batches import Feed
 
@@ -33,6 +33,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--dataset", default="digits", metavar="NAME_OR_FOLDER", help="one that has domains")
     parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR")
+    add_reading_flags(parser)
     parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR")
     parser.add_argument("--model", type=Path, metavar="RUN", help="use this run's features")
     parser.add_argument("--backbone", default="resnet18", help="or this pretrained backbone's (default: resnet18)")
@@ -61,7 +62,7 @@ def paired_images(data: Dataset, per_class: int) -> dict[str, Images]:
 @torch.no_grad()
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
-    data, device = load(args.dataset, args.data), choose_device(args.device)
+    data, device = load(args.dataset, args.data, reading=Reading.of(args)), choose_device(args.device)
     if len(data.domains) < 2:
         raise UserError(f"{data.name} has no domains to compare: give a domain/class/image folder, such as pacs")
     encode: Callable[[Tensor], Tensor]

@@ -26,7 +26,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = flag_parser(__doc__, iid.Classification, conflict_handler="resolve")
     parser.add_argument("--method", "--dataset", "--text-control", dest="misplaced", help=argparse.SUPPRESS)
     parser.add_argument("--preset", choices=["paper", "small"], default="small", help="default: small")
-    parser.add_argument("folder", metavar="FOLDER", help="class folders, a CSV file, or a dataset's name")
+    parser.add_argument("folder", metavar="FOLDER", help="class folders, a label file, or a dataset's name")
     parser.add_argument("--methods", nargs="+", choices=list(REGISTRY)[1:], help="default: each single method")
     parser.add_argument("--seeds", type=two_or_more, default=5, help="how many, counting from --seed (default: 5)")
     parser.add_argument("--format", choices=FORMATS, default="text")

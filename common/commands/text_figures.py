@@ -14,13 +14,14 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data import load, name_key
+from ..data import Reading, load, name_key
 from ..devices import choose_device
 from ..errors import UserError
 from ..files import digest
 from ..lms import resolve_lm
 from ..plots import figure
-from ..text.class_text import nearest
+from ..settings import add_reading_flags
+from ..text.class_text import nearest, warn_of_names
 from ..text.concepts import POOLINGS, concept_gaussians, prompt_embeddings, readable_names
 from ..text.hub import cached_tensors
 
@@ -60,10 +61,12 @@ def draw_tsne(axes: Any, names: list[str], model: str, pooling: str, device: Any
     axes.set(xticks=[], yticks=[])
 
 
-def choose_classes(dataset: str | None, root: Path, chosen: list[str] | None) -> list[str]:
+def choose_classes(
+    dataset: str | None, root: Path, chosen: list[str] | None, reading: Reading | None = None
+) -> list[str]:
     if chosen and dataset is None:
         return chosen
-    classes = load(dataset or "digits", root).classes
+    classes = load(dataset or "digits", root, reading=reading).classes
     known = {name_key(name): name for name in classes}
     for name in chosen or []:
         if name_key(name) not in known:
@@ -77,13 +80,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("figure", choices=draw)
     parser.add_argument("--dataset", help="name or folder that gives the classes (default: digits, or --classes alone)")
     parser.add_argument("--data", type=Path, default=Path("data"), help="folder of datasets")
+    add_reading_flags(parser)
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="draw only these classes, in this order")
     parser.add_argument("--concept-lm", nargs="+", default=["bert-large"], metavar="LM", help="one panel for each")
     parser.add_argument("--pooling", choices=POOLINGS, default="name", help="the tokens that stand for a prompt")
     parser.add_argument("--out", type=Path, default=Path("runs"), help="the PNG file goes in its figures/")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     args = parser.parse_args(argv)
-    names = readable_names(choose_classes(args.dataset, args.data, args.classes))
+    names = readable_names(choose_classes(args.dataset, args.data, args.classes, Reading.of(args)))
+    warn_of_names(names)
     if len(set(names)) < 2:
         raise UserError("a figure needs at least two different classes: name more with --classes")
 

@@ -1,19 +1,21 @@
-"""Datasets: the named benchmarks, and users' folders and CSV files. docs/data.md describes the layouts."""
+"""Datasets: the named benchmarks, and users' folders and label files. docs/data.md describes the layouts."""
 
 import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import UserError
-from . import celeba, cifar, digits, domains, finegrained, folders, imagenet
+from ..errors import UserError, note
+from . import celeba, cifar, digits, domains, finegrained, imagenet, own
+from .columns import Reading
 from .dataset import Dataset, Domain, require_trainable
 from .decode import find_images, read_image
 from .images import Images, concat, stratified
+from .names import some
 from .table import name_key, read_table, read_text
 
 __all__ = ["NAMES", "Dataset", "Domain", "Images", "concat", "find_images", "load", "load_test_folder", "name_key"]
-__all__ += ["read_image", "read_table", "read_text", "stratified"]
+__all__ += ["Reading", "read", "read_image", "read_table", "read_text", "stratified", "summary"]
 
 # name: (loader(root, skip_unreadable), the official number of training and test images together)
 BENCHMARKS: dict[str, tuple[Callable[[Path, bool], Dataset], int]] = {
@@ -34,23 +36,47 @@ BENCHMARKS: dict[str, tuple[Callable[[Path, bool], Dataset], int]] = {
 NAMES = tuple(BENCHMARKS)
 
 
-def load(dataset: str, root: Path, skip_unreadable: bool = False) -> Dataset:
-    """A benchmark in NAMES, kept under `root`, or a folder or CSV file. Every image has been checked on return."""
+def load(dataset: str, root: Path, skip_unreadable: bool = False, reading: Reading | None = None) -> Dataset:
+    """A benchmark in NAMES, kept under `root`, or a folder or label file. Every image has been checked on return."""
+    data = read(dataset, root, skip_unreadable, reading or Reading())
+    note(summary(data))
+    return data
+
+
+def read(dataset: str, root: Path, skip_unreadable: bool, reading: Reading) -> Dataset:
+    """`load`, which says nothing if the data is sound."""
     path = Path(os.path.abspath(os.path.expanduser(dataset)))
-    if dataset in BENCHMARKS:
-        loader, size = BENCHMARKS[dataset]
-        path = root.expanduser()
-        data = loader(path, skip_unreadable)
-        data = replace(data, name=dataset, complete=len(data.train) + len(data.test) == size)
-    elif dataset and path.is_dir():
-        loader = imagenet.tinyimagenet if (path / "val/val_annotations.txt").exists() else folders.load_folder
-        data = replace(loader(path, skip_unreadable), name=path.name)
-    elif path.is_file():
-        data = replace(folders.load_csv(path, skip_unreadable), name=path.stem)
+    if dataset in BENCHMARKS or (path / "val/val_annotations.txt").exists():
+        if reading != Reading():
+            raise UserError(f"{dataset} has its own labels: leave out --columns, --images and --class-names")
+        if dataset in BENCHMARKS:
+            loader, size = BENCHMARKS[dataset]
+            path = root.expanduser()
+            data = loader(path, skip_unreadable)
+            data = replace(data, name=dataset, complete=len(data.train) + len(data.test) == size)
+        else:
+            data = replace(imagenet.tinyimagenet(path, skip_unreadable), name=path.name)
+    elif dataset and (path.is_dir() or path.is_file()):
+        data = replace(own.load_own(path, skip_unreadable, reading), name=path.name if path.is_dir() else path.stem)
     else:
-        raise UserError(f"--dataset {dataset!r} is not a folder, a CSV file or one of: {', '.join(NAMES)}")
+        raise UserError(f"--dataset {dataset!r} is not a folder, a label file or one of: {', '.join(NAMES)}")
     require_trainable(data, path)
     return data
+
+
+def summary(data: Dataset) -> str:
+    """One line on how the data was read."""
+    facts = [f"{len(data.classes):,} classes ({some(data.classes, 3)})"]
+    if data.domains:
+        facts.append(f"{len(data.domains):,} domains ({some(data.domains, 6)})")
+    if data.groups:
+        facts.append(f"{len(data.groups):,} groups")
+    facts.append(f"{len(data.train):,} training and {len(data.test):,} test images")
+    if data.tested_on == "val":
+        facts.append("testing on the validation split")
+    if data.unused:
+        facts.append(f"{len(data.unused):,} validation images not used")
+    return f"{data.name} is read as {data.layout or data.source}: {', '.join(facts)}"
 
 
 def load_test_folder(name_or_folder: str, root: Path, skip_unreadable: bool = False) -> Dataset:

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, note
-from .decode import check
-from .images import Images, concat, stratified
+from .images import Images, concat
+from .looks import check_and_look, warn_of_blanks, warn_of_copies
+from .names import check_names, some
 from .table import name_key
+from .units import share_of
 
 TEST_FRACTION = 0.2  # of data that comes with no split
 
@@ -41,17 +43,32 @@ class Dataset:
     name: str = ""
     complete: bool = False  # a named benchmark with its official number of images
     official_order: bool = True  # False where `train` is sorted by file name or by domain, or is a user's list
+    layout: str = ""  # how a user's folder or file was read
+    tested_on: str = "test"  # or "val", where the data has no test split
+    unused: list["Row"] = field(default_factory=list)  # a validation split beside a test split, by absolute path
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # why: which files
 
 
 class Row(NamedTuple):
-    """One image file. The last four fields are given for every row of a dataset or for none."""
+    """One image file. The last five fields are given for every row of a dataset or for none."""
 
     path: str  # from the dataset's folder
     label: str  # the class name
-    split: str = ""  # "train" or "test"
+    split: str = ""  # "train", "val" or "test"
     domain: str = ""
     group: str = ""
     name: str = ""  # for Images.names, where that is not the path
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a user's folder or file says, before any image is opened."""
+
+    folder: Path
+    rows: list[Row]
+    layout: str
+    left_out: dict[str, list[str]]  # why: which files, from `folder`
 
 
 def assemble(
@@ -64,37 +81,70 @@ def assemble(
     lemmas: Mapping[str, str] | None = None,
 ) -> Dataset:
     """Check the files, number the classes and groups (sorted, unless their order is given) and split."""
-    folder = folder.resolve()
+    folder, given = folder.resolve(), rows
+    check_names(folder, "class", [row.label for row in rows])
+    check_names(folder, "group", [row.group for row in rows])
+    check_names(folder, "domain", [row.domain for row in rows])
+    rows, unused, tested_on = _choose_test(rows)
     paths = [os.path.join(folder, row.path) for row in rows]
-    hashes = check(folder, paths, skip_unreadable)
-    kept = np.flatnonzero(hashes)
-    rows = [rows[i] for i in kept]
+    hashes, looks = check_and_look(folder, paths, skip_unreadable)
+    kept, unreadable = np.flatnonzero(hashes), [paths[i] for i in np.flatnonzero(hashes == 0)]
+    rows, paths = [rows[i] for i in kept], [paths[i] for i in kept]
     if not rows:
         raise UserError(f"{folder} holds no readable images: check --dataset and --data")
     classes, labels = _number(folder, [row.label for row in rows], classes)
+    present = {name_key(classes[label]) for label in labels.unique().tolist()}
+    if lost := [name for name in _distinct(row.label for row in given) if name_key(name) not in present]:
+        note(f"{folder}: these classes have no readable training image, and are not learned: {some(lost)}")
     groups, group_ids = _number(folder, [row.group for row in rows], groups) if rows[0].group else ([], None)
-    items = np.array([os.fsencode(paths[i]) for i in kept])
-    images = Images(labels, group_ids, items, np.array([os.fsencode(r.name or r.path) for r in rows]), hashes[kept])
-    is_test = torch.tensor([row.split == "test" for row in rows]) if rows[0].split else None
+    units = _number(folder, [row.unit for row in rows], ())[1] if rows[0].unit else None
+    items, keys = np.array(list(map(os.fsencode, paths))), np.array([os.fsencode(r.name or r.path) for r in rows])
+    images = Images(labels, group_ids, items, keys, hashes[kept], units)
 
-    domains = {}
-    if rows[0].domain:
-        spellings = [row.domain for row in rows]
-        names, domain_ids = _number(folder, spellings, _distinct(spellings))
-        for i, name in enumerate(names):
-            inside = domain_ids == i
-            domains[name] = _split(images.take(inside), None if is_test is None else is_test[inside])
-            if absent := sorted(set(range(len(classes))) - set(labels[inside].tolist())):
-                note(f"domain {name!r} has no images of: {', '.join(classes[label] for label in absent)}")
-    parts = list(domains.values()) or [_split(images, is_test)]
+    spellings = [row.domain or "all" for row in rows]
+    domain_names, domain_ids = _number(folder, spellings, _distinct(spellings))
+    official = bool(rows[0].split)
+    is_test = torch.tensor([row.split == "test" for row in rows]) if official else _seeded_split(images, domain_ids)
+    parts = []
+    for i, name in enumerate(domain_names):
+        inside = domain_ids == i
+        whole = images.take(inside)
+        parts.append(Domain(whole.take(~is_test[inside]), whole.take(is_test[inside]), whole, official))
+        if rows[0].domain and (absent := sorted(set(range(len(classes))) - set(labels[inside].tolist()))):
+            note(f"domain {name!r} has no images of: {', '.join(classes[label] for label in absent)}")
     train, test = concat([part.train for part in parts]), concat([part.test for part in parts])
     if not len(test):
-        raise UserError(f"{folder} leaves no test images: give a test split, or two or more images of a class")
+        what = "images" if units is None else "units"
+        raise UserError(f"{folder} leaves no test images: give a test split, or two or more {what} of a class")
+    if units is not None and (both := (is_test & torch.isin(units, units[~is_test])).nonzero()[:, 0].tolist()):
+        note(f"{folder}: these units are in both train and {tested_on}: {some(_distinct(rows[i].unit for i in both))}")
+    warn_of_blanks(paths, looks)
+    warn_of_copies(paths, looks, is_test.numpy())
 
     wnids = classes if all(re.fullmatch(r"n\d{8}", name) for name in classes) else None
-    names = _wordnet_names(wnids, lemmas) if wnids else classes
-    official_order = source not in ("folder", "CSV file") and not domains
-    return Dataset(names, train, test, source, wnids, groups, domains, official_order=official_order)
+    domains = dict(zip(domain_names, parts)) if rows[0].domain else {}
+    return Dataset(
+        classes=_wordnet_names(wnids, lemmas) if wnids else classes,
+        train=train,
+        test=test,
+        source=source,
+        wnids=wnids,
+        groups=groups,
+        domains=domains,
+        official_order=source not in ("folder", "CSV file") and not domains,
+        tested_on=tested_on,
+        unused=[row._replace(path=os.path.join(folder, row.path)) for row in unused],
+        left_out={"missing or unreadable": unreadable} if unreadable else {},
+    )
+
+
+def from_listing(listing: Listing, source: str, skip_unreadable: bool) -> Dataset:
+    """`assemble`, saying what the listing left out."""
+    left_out = {why: [str(listing.folder / path) for path in paths] for why, paths in listing.left_out.items() if paths}
+    for why, paths in left_out.items():
+        note(f"{len(paths):,} images are left out, as they are {why}: {some(paths, 3)}")
+    data = assemble(listing.folder, listing.rows, source, skip_unreadable)
+    return replace(data, layout=listing.layout, left_out=left_out | data.left_out)
 
 
 def require_trainable(dataset: Dataset, where: Path) -> None:
@@ -132,12 +182,25 @@ def _number(folder: Path, values: list[str], order: Sequence[str]) -> tuple[list
     return names, torch.tensor([ids[value] for value in values])
 
 
-def _split(whole: Images, is_test: Tensor | None) -> Domain:
-    official = is_test is not None
-    if is_test is None:
-        strata = whole.labels if whole.groups is None else whole.labels * (whole.groups.max() + 1) + whole.groups
-        is_test = stratified(strata, TEST_FRACTION, seed=0)
-    return Domain(whole.take(~is_test), whole.take(is_test), whole, official)
+def _choose_test(rows: list[Row]) -> tuple[list[Row], list[Row], str]:
+    """Test on `test`, failing that on `val`, failing that on a seeded split. Returns the rows to use, and the rest."""
+    splits = {row.split for row in rows}
+    if "test" in splits:
+        return [row for row in rows if row.split != "val"], [row for row in rows if row.split == "val"], "test"
+    if "val" in splits:
+        return [row._replace(split="test") if row.split == "val" else row for row in rows], [], "val"
+    return [row._replace(split="") for row in rows] if "train" in splits else rows, [], "test"
+
+
+def _seeded_split(images: Images, domains: Tensor) -> Tensor:
+    """Which images to test on: a share of each class and group in each domain. A unit may span domains."""
+    strata = images.labels if images.groups is None else images.labels * (images.groups.max() + 1) + images.groups
+    if images.units is not None:
+        return share_of(strata * (domains.max() + 1) + domains, images.units, TEST_FRACTION)
+    is_test = torch.zeros(len(images), dtype=torch.bool)
+    for domain in domains.unique():
+        is_test[domains == domain] = share_of(strata[domains == domain], None, TEST_FRACTION)
+    return is_test
 
 
 def _wordnet_names(wnids: list[str], lemmas: Mapping[str, str] | None) -> list[str]:

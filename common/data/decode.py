@@ -36,16 +36,27 @@ UPRIGHT = {  # by EXIF orientation
 JUNK = ("__MACOSX", "@eaDir")  # and every name that starts with a dot
 
 
-def scan(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Every image under `folder` as a relative path, sorted. Links are followed, unless they lead back up."""
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Every file, and every folder with a final slash, as sorted relative paths. Links are followed, but not back up."""
     real = folder.resolve()
     if any(parent.is_relative_to(real) for parent in above):
         return
-    entries = [(e.name, e.is_dir()) for e in os.scandir(folder) if not e.name.startswith(".") and e.name not in JUNK]
-    files = [name for name, is_dir in entries if not is_dir and name.lower().endswith(SUFFIXES)]
+    yield ""
+    entries = [(e.name, e.is_dir()) for e in os.scandir(folder) if e.name not in JUNK]
+    files = [name for name, is_dir in entries if not is_dir]
     yield from sorted(files, key=lambda name: (unicodedata.normalize("NFC", name), name))
-    for child in sorted((name for name, is_dir in entries if is_dir), key=lambda name: (name_key(name), name)):
-        yield from (f"{child}/{path}" for path in scan(folder / child, (*above, real)))
+    children = [name for name, is_dir in entries if is_dir and not name.startswith(".")]
+    for child in sorted(children, key=lambda name: (name_key(name), name)):
+        yield from (f"{child}/{path}" for path in walk(folder / child, (*above, real)))
+
+
+def is_image(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES) and not path.rpartition("/")[2].startswith(".")
+
+
+def scan(folder: Path) -> Iterator[str]:
+    """Every image under `folder` as a relative path, sorted."""
+    return filter(is_image, walk(folder))
 
 
 def find_images(paths: Sequence[Path]) -> list[Path]:
@@ -73,6 +84,7 @@ def decode(data: bytes, size: int) -> Image.Image:
         raise ValueError(f"{image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
     if image.mode in ("I", "F"):
         raise ValueError("signed, 32-bit or floating-point pixels have no fixed range; save them as 8 or 16 bits")
+    deep = image.mode.startswith("I;16") or any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
     image.draft(None, (4 * size, 4 * size))
     image.load()
     # Damaged EXIF data does not make the pixels unreadable. ImageOps.exif_transpose rewrites it, and fails on odd tags.
@@ -83,7 +95,9 @@ def decode(data: bytes, size: int) -> Image.Image:
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info["from 16 bits"] = deep
+    return image
 
 
 def squash(image: Image.Image, size: int) -> np.ndarray:
@@ -117,8 +131,13 @@ def in_parallel(work: Callable[[range], None], count: int, what: str) -> None:
             bar.update(len(chunk))
 
 
-def check(folder: Path, paths: list[str], skip_unreadable: bool) -> np.ndarray:
-    """Decode every file. Returns the hash of each one's bytes, or 0 for one that is skipped.
+def check(
+    folder: Path,
+    paths: list[str],
+    skip_unreadable: bool,
+    look: Callable[[bytes], object] = lambda data: decode(data, 1),
+) -> np.ndarray:
+    """Decode every file, by `look`. Returns the hash of each one's bytes, or 0 for one that is skipped.
 
     Files that pass are remembered by path, size and times, so a later call reads only new and changed ones.
     """
@@ -139,7 +158,7 @@ def check(folder: Path, paths: list[str], skip_unreadable: bool) -> np.ndarray:
             try:
                 with open(paths[i], "rb") as file:
                     data = file.read()
-                decode(data, 1)
+                look(data)
                 hashes[i] = content_hash(data)
             except Exception as error:  # Pillow's decoders raise many types
                 problems.append(f"  {paths[i]}: {error}")

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from ..errors import UserError
-from .dataset import Dataset, Row, assemble
+from .dataset import Dataset, Row, assemble, from_listing
 from .decode import scan
 from .download import download_archive, folders_named, locate, obtain
-from .folders import class_rows, folder_rows
+from .folders import class_listing, load_folder
 from .table import read_list
 
 TINY = ("http://cs231n.stanford.edu/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de")
@@ -54,7 +54,7 @@ def imagenet100(root: Path, skip_unreadable: bool) -> Dataset:
             f"expected {root / 'imagenet100'} with train/<WordNet id>/ and val/<WordNet id>/. ImageNet needs an "
             "account: copy 100 of its classes there, or unpack Kaggle's ImageNet100 there, or correct --data"
         )
-    return assemble(folder, folder_rows(folder), "folder", skip_unreadable)
+    return load_folder(folder, skip_unreadable)
 
 
 def test_set(name: str, root: Path, skip_unreadable: bool) -> Dataset:
@@ -63,9 +63,10 @@ def test_set(name: str, root: Path, skip_unreadable: bool) -> Dataset:
     if not found:
         download_archive(root / name, "n*", f"{TEST_SETS_URL}{name}.tar", TEST_SETS[name][0])
     folder = found[0] if found else root / name
-    return assemble(folder, class_rows(folder), "official files", skip_unreadable)
+    return from_listing(class_listing(folder), "official files", skip_unreadable)
 
 
 def test_folder(folder: Path, skip_unreadable: bool) -> Dataset:
-    rows = _val_rows(folder) if (folder / "val_annotations.txt").exists() else class_rows(folder)
-    return assemble(folder, rows, "folder", skip_unreadable)
+    if (folder / "val_annotations.txt").exists():
+        return assemble(folder, _val_rows(folder), "folder", skip_unreadable)
+    return from_listing(class_listing(folder), "folder", skip_unreadable)

@@ -25,6 +25,7 @@ class Images:
     items: np.ndarray  # absolute paths as bytes [N], or the pixels of an array dataset, uint8 [N, 3, H, W]
     keys: np.ndarray  # `names` as bytes [N]
     hashes: np.ndarray  # of each image's content, uint64 [N]
+    units: Tensor | None = None  # int64 [N]: the patient or video, whose images no split may part
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,7 +45,8 @@ class Images:
         """The images at an int64 index, or under a boolean mask."""
         rows = index.numpy()
         groups = None if self.groups is None else self.groups[index]
-        return Images(self.labels[index], groups, self.items[rows], self.keys[rows], self.hashes[rows])
+        units = None if self.units is None else self.units[index]
+        return Images(self.labels[index], groups, self.items[rows], self.keys[rows], self.hashes[rows], units)
 
     def read(self, index: Sequence[int], size: int) -> Tensor:
         """Decode just these images, squashed to squares: uint8 [n, 3, size, size]."""
@@ -91,12 +93,14 @@ def from_pixels(pixels: np.ndarray, labels: Sequence[int] | np.ndarray) -> Image
 def concat(parts: Sequence[Images]) -> Images:
     """Parts of one dataset, end to end."""
     groups = [part.groups for part in parts if part.groups is not None]
+    units = [part.units for part in parts if part.units is not None]
     return Images(
         torch.cat([part.labels for part in parts]),
         torch.cat(groups) if len(groups) == len(parts) else None,
         np.concatenate([part.items for part in parts]),
         np.concatenate([part.keys for part in parts]),
         np.concatenate([part.hashes for part in parts]),
+        torch.cat(units) if len(units) == len(parts) else None,
     )
 
 

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from ..errors import UserError, note
 from .dataset import Dataset
-from .images import Images, stratified
+from .images import Images
+from .names import CONTAINER, some, split_named
 from .table import name_key, read_text
+from .units import share_of
 
 
 def rank_in_class(labels: Tensor, seed: int | None = None) -> Tensor:
@@ -41,13 +43,21 @@ def at_most(images: Images, limit: int) -> Images:
     return images.take(place.argsort(stable=True)[:limit].sort().values)
 
 
-def held_out(args: Any, train: Images, test: Images) -> tuple[Images, Images]:
-    """What to train and score on. With `--val-fraction`, a fixed part of `train` takes the place of `test`."""
+def held_out(args: Any, train: Images, test: Images, among: Images | None = None) -> tuple[Images, Images]:
+    """What to train and score on. With `--val-fraction`, a fixed part of `train` takes the place of `test`.
+
+    Where `train` is one domain `among` others, a unit is held out of all of them or of none.
+    """
     if not args.val_fraction:
         return train, test
-    chosen = stratified(train.labels, args.val_fraction, 0)
+    if among and among.units is not None and train.units is not None:
+        units = among.units[share_of(among.labels, among.units, args.val_fraction)]
+        chosen = torch.isin(train.units, units)
+    else:
+        chosen = share_of(train.labels, train.units, args.val_fraction)
     if not chosen.any():
-        raise UserError("--val-fraction needs a class with two or more training images: add images, or leave it out")
+        what = "images" if train.units is None else "units"
+        raise UserError(f"--val-fraction needs a class with two or more training {what}: add images, or leave it out")
     return train.take(~chosen), train.take(chosen)
 
 
@@ -59,23 +69,43 @@ def endings(path: str) -> list[str]:
 
 def listed(path: Path, images: Images) -> Tensor:
     """Which images a list names. A line is a path, perhaps under another root, and perhaps followed by a label."""
+    names = images.names
     row_of: dict[str, int | None] = {}
-    for row, name in enumerate(images.names):
+    for row, name in enumerate(names):
         for ending in endings(name):
             row_of[ending] = None if ending in row_of else row  # None where two images end alike
-    chosen, unknown = torch.zeros(len(images), dtype=torch.bool), []
+    parents = {name.rpartition("/")[0] for name in names}
+    folders = {name_key(part) for parent in parents for part in parent.split("/")}
+    chosen, unknown, doubtful = torch.zeros(len(images), dtype=torch.bool), [], []
     for line in filter(None, map(str.strip, read_text(path).splitlines())):
-        found = next((row_of[ending] for ending in endings(re.sub(r"\s+\d+$", "", line)) if ending in row_of), None)
+        own = endings(re.sub(r"\s+\d+$", "", line))
+        shared = next((ending for ending in own if ending in row_of), "")
+        found = row_of.get(shared)
+        if found is not None:
+            theirs, ours = (_folder_above(shared, name) for name in (own[0], names[found]))
+            if theirs and ours and theirs != ours:
+                if theirs in folders or split_named(theirs) in ("val", "test"):
+                    found = None  # the line names another class's file, or another domain's or split's
+                elif "/" not in shared:
+                    doubtful.append(f"{line!r} for {names[found]!r}")
         if found is None:
             unknown.append(line)
         else:
             chosen[found] = True
-    remedy = f"a line should be like {images.names[0]!r}"
+    if doubtful:
+        note(f"{path}: only the file name fits, and not its folder, in {some(doubtful, 3)}. Check their classes")
+    remedy = f"a line should be like {names[0]!r}"
     if unknown:
         raise UserError(f"{path}: {len(unknown)} lines name no single training image, such as {unknown[0]!r}; {remedy}")
     if not chosen.any():
         raise UserError(f"{path} is empty: {remedy}")
     return chosen
+
+
+def _folder_above(ending: str, path: str) -> str:
+    """The key of the nearest folder before `ending` in `path` that says more than `images` does, or ""."""
+    parts = map(name_key, reversed(path.split("/")[: -1 - ending.count("/")]))
+    return next((part for part in parts if not re.fullmatch(CONTAINER, part)), "")
 
 
 def shared_classes(other: Dataset, data: Dataset, source: str) -> Images:

@@ -1,14 +1,40 @@
-"""Text files: the CSV reader, the datasets' own lists, and how names are matched."""
+"""Text files: CSV and JSON tables, the datasets' own lists, and how names are matched."""
 
 import csv
 import io
+import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..errors import UserError
+from ..errors import UserError, note
+
+DELIMITERS = ",;\t"
+Lines = list[tuple[int, list[str]]]  # each row's line number and cells
+
+
+class Table(NamedTuple):
+    path: Path
+    header: list[str]
+    lines: Lines  # every row is as long as the header
+    counted_in: str = "line"
+
+    def column(self, name: str, filled: bool = False) -> list[str]:
+        """The cells under `name`, which are all "" if there is no such column."""
+        places = [i for i, cell in enumerate(self.header) if name and name_key(cell) == name_key(name)]
+        if len(places) > 1:
+            raise UserError(f"{self.path} has {len(places)} columns named {name!r}: keep one")
+        cells = [row[places[0]] if places else "" for _, row in self.lines]
+        if filled and "" in cells:
+            raise UserError(f"{self.at(cells.index(''))}: the {name!r} cell is empty. Fill it in or delete the row")
+        return cells
+
+    def at(self, row: int) -> str:
+        return f"{self.path}, {self.counted_in} {self.lines[row][0]}"
 
 
 def name_key(name: str) -> str:
@@ -18,11 +44,14 @@ def name_key(name: str) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise UserError(f"expected the file {path}, which does not exist: put it there or correct the path") from None
     except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text: save it as UTF-8 (in a spreadsheet, "CSV UTF-8")') from None
+        text = None
+    if text is None or "\0" in text[:100]:  # UTF-16 with no mark decodes, but to nonsense
+        raise UserError(f'{path} is not UTF-8 text: save it as UTF-8 (in a spreadsheet, "CSV UTF-8")')
+    return text
 
 
 def read_list(path: Path, pattern: str, example: str) -> list[Any]:
@@ -49,42 +78,114 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
 
     The header is the first row with every required column, whether commas, semicolons or tabs divide it.
     """
+
+    def rank(cells: list[str]) -> int:
+        keys = set(map(name_key, cells))
+        return set(map(name_key, required)) <= keys
+
+    table = read_csv(path, rank)
+    if not rank(table.header):
+        raise UserError(f"{path} needs a header row with the columns {', '.join(required)}, and every quote closed")
+    columns = {name: table.column(name, name in required) for name in (*required, *optional)}
+    return [dict(zip(columns, cells)) for cells in zip(*columns.values())]
+
+
+def read_csv(path: Path, rank: Callable[[list[str]], int]) -> Table:
+    """The header is the best by `rank` of the first rows, under any delimiter; failing that, the widest."""
     text = read_text(path) + "\n\n"  # so the last row is empty, unless an open quote swallows it
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error:  # a cell too long to be one: the wrong delimiter, or an open quote
-            continue
-        for i, (_, cells) in enumerate(lines):
-            header = [name_key(cell) for cell in cells]
-            if all(name_key(column) in header for column in required):
-                if lines[-1][1]:
-                    start = lines[-2][0] + 1 if len(lines) > 1 else 1
-                    raise UserError(f"{path}, line {start}: a quote is never closed. Close or remove it")
-                return _rows(path, header, lines[i + 1 :], required, optional)
-    raise UserError(f"{path} needs a header row with the columns {', '.join(required)}, and every quote closed")
-
-
-def _rows(
-    path: Path, header: list[str], lines: list[tuple[int, list[str]]], required: Sequence[str], optional: Sequence[str]
-) -> list[dict[str, str]]:
-    columns = {column: name_key(column) for column in (*required, *optional)}
-    for column, key in columns.items():
-        if header.count(key) > 1:
-            raise UserError(f"{path} has {header.count(key)} columns named {column!r}: keep one")
-    rows = []
-    for number, cells in lines:
-        if not any(cells) or (name_key(cells[0]) == header[0] and [name_key(cell) for cell in cells] == header):
+    options = []
+    for delimiter in DELIMITERS:
+        with suppress(csv.Error):  # a cell too long to be one: the wrong delimiter, or an open quote
+            for i, cells in enumerate(islice(_reader(text, delimiter), 100)):
+                cells = [cell.strip() for cell in cells]
+                score = rank(cells)
+                options.append((score, 0 if score else sum(map(bool, cells)), delimiter, i))
+    _, _, delimiter, start = max(options, key=lambda option: option[:2], default=(0, 0, ",", 0))
+    lines = _lines(path, text, delimiter)[start:]
+    header, rows = lines[0][1], []
+    keys = list(map(name_key, header))
+    for number, cells in lines[1:]:
+        if not any(cells) or (name_key(cells[0]) == keys[0] and list(map(name_key, cells)) == keys):
             continue
         if any(cells[len(header) :]):
             raise UserError(f"{path}, line {number}: more cells than columns. Quote any text that holds the separator")
-        named = dict(zip(header, cells))
-        row = {column: named.get(key, "") for column, key in columns.items()}
-        for column in required:
-            if not row[column]:
-                raise UserError(f"{path}, line {number}: the {column!r} cell is empty. Fill it in or delete the row")
-        rows.append(row)
+        rows.append((number, (cells + [""] * len(header))[: len(header)]))
     if not rows:
         raise UserError(f"{path} has no rows under its header")
-    return rows
+    _warn_of_swallowed_rows(path, rows, delimiter, spaced=f"{delimiter} " in text.split("\n")[lines[0][0] - 1])
+    return Table(path, header, rows)
+
+
+def _reader(text: str, delimiter: str) -> Any:
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+
+
+def _lines(path: Path, text: str, delimiter: str) -> Lines:
+    reader, lines, start = _reader(text, delimiter), [], 1
+    try:
+        for cells in reader:
+            lines.append((start, [cell.strip() for cell in cells]))
+            start = reader.line_num + 1
+    except csv.Error:
+        lines.append((start, ["too long to be a cell"]))
+    if lines[-1][1]:
+        raise UserError(f"{path}, line {lines[-1][0]}: a quote is never closed. Close or remove it")
+    return lines
+
+
+def _warn_of_swallowed_rows(path: Path, rows: Lines, delimiter: str, spaced: bool) -> None:
+    """A cell may run over several lines, but not ones that read as rows. In prose, a space follows a comma."""
+    firsts = {cells[0] for _, cells in rows if cells[0]}
+    divider = re.compile(delimiter if spaced else f"{delimiter}(?! )")
+    for number, cells in rows:
+        for place, cell in enumerate(cells):
+            if "\n" in cell and any(
+                len(divider.findall(line)) >= max(place, 1) or line.partition(delimiter)[0] in firsts
+                for line in cell.split("\n")[bool(place) :]
+            ):
+                last = number + cell.count("\n")
+                note(f"{path}, line {number}: a quote swallows the rows down to line {last}. Close or remove it")
+
+
+def parse_json(where: object, text: str) -> Any:
+    """Numbers stay as they are written, and no key may be given two values."""
+
+    def pairs(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        result = dict(items)
+        if twice := [key for key, value in items if result[key] != value]:
+            raise UserError(f"{where} gives {twice[0]!r} two values: keep one")
+        return result
+
+    try:
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=pairs)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where} is not valid JSON ({error}): correct it, or end a file of rows in .jsonl") from None
+
+
+def read_json(path: Path) -> Table:
+    """A list of objects, perhaps under one key; an object from path to label; or, in `.jsonl`, an object a line."""
+    text, by_line = read_text(path), path.suffix.lower() == ".jsonl"
+    if by_line:
+        lines = enumerate(text.split("\n"), 1)
+        records = [(n, parse_json(f"{path}, line {n}", line)) for n, line in lines if line.strip()]
+    else:
+        content = parse_json(path, text)
+        if isinstance(content, dict):
+            lists = [value for value in content.values() if isinstance(value, list)]
+            if len(lists) == 1:
+                content = lists[0]
+            elif all(isinstance(value, str) for value in content.values()):
+                content = [{"path": key, "label": value} for key, value in content.items()]
+        records = list(enumerate(content, 1)) if isinstance(content, list) else []
+    if not records or not all(isinstance(record, dict) for _, record in records):
+        raise UserError(f'{path} must hold one list of objects, each like {{"path": "a.jpg", "label": "cat"}}')
+    header = list(dict.fromkeys(key for _, record in records for key in record))
+    rows = [(number, [_cell(record.get(key)) for key in header]) for number, record in records]
+    return Table(path, header, rows, "line" if by_line else "entry")
+
+
+def _cell(value: Any) -> str:
+    """Several values take a line each, as no name may."""
+    if isinstance(value, list | dict):
+        return "\n".join(map(_cell, value if isinstance(value, list) else [*value, *value.values()]))
+    return "" if value is None else str(value).strip()

@@ -8,6 +8,7 @@ from ..lms import resolve_lm
 from ..losses import GaussianTextLoss
 from ..model import Classifier
 from ..settings import Settings, flag, non_negative
+from ..text.class_text import warn_of_names
 from ..text.concepts import POOLINGS, concept_gaussians
 from ..text.controls import derangement, meaningless_vectors
 from .base import Method, Outputs
@@ -27,6 +28,8 @@ class BorLan(Method):
     settings, learns_unlabelled = BorLanSettings, True
 
     def recorded(self) -> dict[str, Any]:
+        if self.args.text_control in (None, "shuffled"):
+            warn_of_names(self.data.classes)
         own = {key: getattr(self.args, key) for key in ("pooling", "lambda_x", "lambda_s", "text_control")}
         return super().recorded() | {"concept_lm": resolve_lm(self.args.concept_lm), **own}
 

@@ -2,12 +2,16 @@
 
 import difflib
 import json
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 from ..data import name_key, read_table
+from ..data.names import number_key, some, squashed
 from ..errors import UserError, note
 
 BUILT_IN = Path(__file__).parent / "descriptions"
@@ -18,19 +22,39 @@ def describe(
     dataset_name: str, classes: Sequence[str], wnids: Sequence[str] | None, descriptions: str = "detailed"
 ) -> list[list[str]]:
     """One or more sentences for each class. `descriptions` is `detailed`, `simple`, `random`, or a JSON or CSV file."""
+    if descriptions in ("simple", "detailed"):
+        warn_of_names(classes)
     if descriptions == "simple":
         return [[f"This is {'an' if name.lower().startswith(tuple('aeiou')) else 'a'} {name}"] for name in classes]
     if descriptions == "random":
         return [[ONE_FOR_ALL] for _ in classes]
     if descriptions != "detailed":
         return match_classes(Path(descriptions), classes, wnids)
-    found = from_wordnet(classes, wnids) if wnids else built_in(dataset_name, classes)
+    found = detailed(dataset_name, classes, wnids)
     if bare := [name for name, sentences in zip(classes, found) if not sentences]:
         note(
             f"no descriptions for {len(bare)} of {len(classes)} classes of {dataset_name}: using the class names. "
             "Pass --descriptions FILE to give your own"
         )
     return [sentences or [name] for name, sentences in zip(classes, found)]
+
+
+def meaningless_names(classes: Sequence[str]) -> str:
+    """What to say of classes named like 0, 1 or class_2; "" if they have real names."""
+    codes = [name for name in classes if re.fullmatch(r"(class|label|category|c)?[-+#]?\d+", squashed(name))]
+    if 2 * len(codes) <= len(classes):
+        return ""
+    return f"the class names {some(codes)} mean nothing to a language model: name them with --class-names FILE"
+
+
+def warn_of_names(classes: Sequence[str]) -> None:
+    if remark := meaningless_names(classes):
+        note(remark)
+
+
+def detailed(dataset_name: str, classes: Sequence[str], wnids: Sequence[str] | None) -> list[list[str]]:
+    """The built-in or WordNet sentences of each class; an empty list where there are none."""
+    return from_wordnet(classes, wnids) if wnids else built_in(dataset_name, classes)
 
 
 def built_in(dataset_name: str, keys: Sequence[str]) -> list[list[str]]:
@@ -92,22 +116,40 @@ def read_csv(path: Path) -> list[tuple[str, Any]]:
 
 
 def match_classes(path: Path, classes: Sequence[str], wnids: Sequence[str] | None) -> list[list[str]]:
-    """The file's sentences in class order. Every class needs an entry (by name or WordNet id), every entry a class."""
+    """The file's sentences in class order. Every class needs an entry, by name or WordNet id; others are ignored."""
     entries = read_entries(path)
     table: dict[str, list[str]] = {}
     for name, sentences in entries:
         table.setdefault(name_key(name), []).extend(sentences)
-    found = [table.get(name_key(key)) or table.get(name_key(name), []) for name, key in zip(classes, wnids or classes)]
     known = {name_key(key) for key in [*classes, *(wnids or [])]}
-    strays = list(dict.fromkeys(name for name, _ in entries if name_key(name) not in known))
-    described = strays or [name for name, sentences in entries if sentences]
-    problems = [
-        f"class '{name}' has no description{nearest(name, described)}" for name, got in zip(classes, found) if not got
-    ]
-    problems += [f"'{name}' is not a class of the dataset{nearest(name, classes)}" for name in strays]
+    strays = {name_key(name): name for name, sentences in entries if name_key(name) not in known and sentences}
+    respelt: dict[str, list[str]] = {}
+    for key, name in strays.items():
+        respelt.setdefault(spelling(name), []).append(key)
+    uses = Counter(map(spelling, classes))
+    found, problems = [], []
+    for name, key in zip(classes, wnids or classes):
+        own = table.get(name_key(key)) or table.get(name_key(name), [])
+        others = respelt.get(spelling(name), []) if uses[spelling(name)] == 1 else []
+        spelt = some(repr(strays[other]) for other in others)
+        if own and others:
+            note(f"{path}: {spelt} is ignored, as '{name}' has an entry of its own. Spell them alike to use both")
+        elif len(others) > 1:
+            problems.append(f"class '{name}' fits several entries: {spelt}")
+        elif not own and not others:
+            described = strays.values() or [entry for entry, sentences in entries if sentences]
+            problems.append(f"class '{name}' has no description{nearest(name, described)}")
+        found.append(own or [sentence for other in others for sentence in table[other]])
     if problems:
-        raise UserError("\n  ".join([f"{path} does not fit the dataset; add, rename or remove entries:", *problems]))
+        raise UserError("\n  ".join([f"{path} does not fit the dataset; add or rename entries:", *problems]))
     return found
+
+
+def spelling(name: str) -> str:
+    """A name without its accents, punctuation, spaces, or a number before it as in `001.Gull`."""
+    name = re.sub(r"^\d+\.(?=[^\W\d])", "", name)
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name))
+    return squashed(plain) if re.search(r"[^\W\d_]", plain) else number_key(plain)
 
 
 def nearest(name: str, candidates: Iterable[str]) -> str:

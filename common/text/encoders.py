@@ -45,9 +45,7 @@ def load_encoder(model: str) -> tuple[Any, Any]:
 
         only_pieces = any(Path(path).glob("*.model")) and not Path(path, "tokenizer.json").exists()
         if only_pieces and not (find_spec("sentencepiece") and transformers.utils.is_protobuf_available()):
-            raise UserError(
-                f"the tokenizer of {model} needs an extra: pip install sentencepiece protobuf"
-            )
+            raise UserError(f"the tokenizer of {model} needs an extra: pip install sentencepiece protobuf")
         config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:  # What transformers makes up if files are missing.

@@ -1,0 +1,98 @@
+"""How a dataset is read, without training: its layout, its images by class, and what is left out.
+
+    langguide inspect my-photos --descriptions my-classes.csv
+    langguide inspect labels.csv --images photos --columns path=id label=breed --format csv > listing.csv
+
+Warnings go to stderr, and sound data gets none. --format csv prints a row an image, which is itself a dataset.
+"""
+
+import argparse
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..data import NAMES, Dataset, Reading, name_key, read, summary
+from ..data.dataset import Row
+from ..data.names import printable, some
+from ..errors import UserError
+from ..report.formats import print_line, print_table
+from ..settings import add_reading_flags
+from ..text.class_text import describe, detailed, meaningless_names
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a label file, or one of {', '.join(NAMES)}")
+    parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR", help="holds the named datasets")
+    add_reading_flags(parser)
+    parser.add_argument("--skip-unreadable", action="store_true", help="leave out images that cannot be decoded")
+    parser.add_argument("--descriptions", default="detailed", help="detailed, simple, random, a JSON or CSV file")
+    parser.add_argument("--format", choices=["text", "csv"], default="text")
+    return parser.parse_args(argv)
+
+
+def rows_of(data: Dataset) -> Iterator[Row]:
+    """Every image, in the order of training and testing. A class goes by its WordNet id if it has one."""
+    labels = data.wnids or data.classes
+    parts = [(name, domain.train, domain.test) for name, domain in data.domains.items()]
+    for domain, train, test in parts or [("", data.train, data.test)]:
+        for split, images in ("train", train), (data.tested_on, test):
+            paths = map(os.fsdecode, images.items) if images.items.ndim == 1 else images.names
+            groups = [""] * len(images) if images.groups is None else [data.groups[i] for i in images.groups.tolist()]
+            for path, label, group in zip(paths, images.labels.tolist(), groups):
+                yield Row(path, labels[label], split, domain, group)
+    yield from data.unused
+
+
+def print_listing(data: Dataset) -> None:
+    def cell(text: str) -> str | int:
+        return int(text) if re.fullmatch("-[1-9][0-9]{0,9}", text) else printable(text)  # -1 is no formula
+
+    if data.train.items.ndim > 1:
+        raise UserError(f"{data.name} keeps its images in arrays, so there are no files to list: leave out --format")
+    print_table(Row._fields[:5], [list(map(cell, row[:5])) for row in rows_of(data)], "csv")
+
+
+def print_report(data: Dataset, sentences: list[list[str]]) -> None:
+    rows = list(rows_of(data))
+    splits = [split for split in ("train", "val", "test") if any(row.split == split for row in rows)]
+
+    def counts(field: str, names: list[str]) -> list[list[str]]:
+        """Unused rows keep their own spelling of a name."""
+        totals = Counter[tuple[str, str]]()
+        for (name, split), count in Counter((getattr(row, field), row.split) for row in rows).items():
+            totals[name_key(name), split] += count
+        return [[f"{totals[name_key(name), split]:,}" for split in splits] for name in names]
+
+    print_line(summary(data))
+    print()
+    starts = [group[0] if len(group[0]) <= 60 else f"{group[0][:57]}..." for group in sentences]
+    by_class = zip(data.classes, starts, counts("label", data.wnids or data.classes))
+    print_table(["class", "description", *splits], [[name, text, *cells] for name, text, cells in by_class], left=2)
+    for field, names in ("domain", list(data.domains)), ("group", data.groups):
+        if names:
+            print_table([field, *splits], [[name, *cells] for name, cells in zip(names, counts(field, names))])
+    for why, paths in data.left_out.items():
+        print_line(f"{len(paths):,} images are left out, as they are {why}: {some(paths, 20)}")
+    if not data.left_out:
+        print_line("No image is left out.")
+    if remark := meaningless_names(data.classes):
+        print_line(remark)
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse(argv)
+    data = read(args.dataset, args.data, args.skip_unreadable, Reading.of(args))
+    if args.descriptions == "detailed":  # having none is no fault of the data
+        found = detailed(data.name, data.classes, data.wnids)
+        sentences = [group or ["(the class name)"] for group in found]
+    else:
+        sentences = describe(data.name, data.classes, data.wnids, args.descriptions)
+    if args.format == "csv":
+        print_listing(data)
+    else:
+        print_report(data, sentences)

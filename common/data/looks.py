@@ -1,0 +1,113 @@
+"""What each image looks like, in a few bytes: enough to find copies across a split, and files that turn blank."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..errors import note
+from ..files import atomic, cache_dir, digest
+from . import decode
+from .names import some
+
+SIDE = 16
+LOOK = np.dtype([("hash", "<u8"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", 3), ("blank", "?")])
+# Two images are one picture if their edges correlate this well, and no pixel or mean colour differs by more.
+CORRELATION, PIXEL, COLOUR = 0.97, 32, 6
+TABLES = 16  # sorted orders in which a copy may turn up beside its original
+BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1, dtype=np.uint8)
+
+
+def look_of(data: bytes) -> bytes:
+    """One LOOK. It raises what decoding raises."""
+    image = decode.decode(data, SIDE)
+    blank = image.info["from 16 bits"] and np.ptp(np.asarray(image)) < 16
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    grey, colour = small.convert("L").tobytes(), small.reduce(SIDE).tobytes()
+    return decode.content_hash(data).to_bytes(8, "little") + grey + colour + bytes([bool(blank)])
+
+
+def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tuple[np.ndarray, np.ndarray]:
+    """`check`'s hashes, and the LOOK of each image that passed. One decoding serves both, and is remembered."""
+    new: list[bytes] = []
+    hashes = decode.check(folder, paths, skip_unreadable, lambda data: new.append(look_of(data)))
+    memory, stored = cache_dir() / "looks" / f"{digest(folder)}.npy", np.empty(0, LOOK)
+    with suppress(OSError, ValueError, EOFError):  # what is missing or damaged is made again
+        stored = np.load(memory).view(LOOK)
+    known = np.concatenate([stored, np.frombuffer(b"".join(new), LOOK)])
+    unseen = np.flatnonzero((hashes != 0) & ~np.isin(hashes, known["hash"]))
+    late = np.zeros(len(unseen), LOOK)
+
+    def work(chunk: range) -> None:
+        late[chunk] = np.frombuffer(b"".join(look_of(Path(paths[i]).read_bytes()) for i in unseen[chunk]), LOOK)
+
+    decode.in_parallel(work, len(unseen), "comparing")
+    late["hash"] = hashes[unseen]
+    known = np.concatenate([known, late])
+    known = known[np.unique(known["hash"], return_index=True)[1]]
+    if len(known) > len(stored):
+        with atomic(memory) as partial:
+            np.save(partial, known)
+    return hashes, known[np.searchsorted(known["hash"], hashes[hashes != 0])]
+
+
+def warn_of_blanks(paths: list[str], looks: np.ndarray) -> None:
+    if blank := [paths[i] for i in np.flatnonzero(looks["blank"])]:
+        note(
+            f"{len(blank):,} 16-bit images use 12 bits or fewer, and so are read as nearly black or blank: "
+            f"{some(blank, 3)}. Scale them to the full 16 bits, or save them with 8"
+        )
+
+
+def warn_of_copies(paths: list[str], looks: np.ndarray, is_test: np.ndarray) -> None:
+    train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    found = originals(looks[train], looks[test]) if len(train) else []
+    if pairs := [f"{paths[i]} = {paths[train[j]]}" for i, j in zip(test, found) if j >= 0]:
+        note(
+            f"{len(pairs):,} of {len(test):,} test images show the same picture as a training image, which flatters "
+            f"the score: {some(pairs, 3)}. Remove one of each pair"
+        )
+
+
+def originals(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """For each test LOOK, the index of a training one of the same picture, or -1.
+
+    Pictures that are alike agree in the signs of most random projections of their edges. So each test image is
+    compared only with its neighbours when the training images are sorted by some of those signs.
+    """
+    index = dict(zip(train["hash"].tolist(), range(len(train))))
+    found = np.array([index.get(value, -1) for value in test["hash"].tolist()], np.int64)
+    theirs, ours = _signs(train["grey"]), _signs(test["grey"])
+    for table in range(TABLES):
+        keys, wanted = (signs.view(">u4")[:, table].astype(np.uint32) for signs in (theirs, ours))
+        order = keys.argsort(kind="stable")
+        places = np.searchsorted(keys[order], wanted)
+        for step in (0, -1, 1, -2):
+            rows = np.flatnonzero(found < 0)
+            others = order[(places[rows] + step).clip(0, len(order) - 1)]
+            near = BITS_SET[ours[rows] ^ theirs[others]].sum(1) <= 4 * TABLES  # one sign in eight
+            rows, others = rows[near], others[near]
+            same = _same(test[rows], train[others])
+            found[rows[same]] = others[same]
+    return found
+
+
+def _edges(grey: np.ndarray) -> np.ndarray:
+    steps = [np.diff(grey.astype(np.float32), axis=axis).reshape(-1, SIDE * (SIDE - 1)) for axis in (1, 2)]
+    return np.concatenate(steps, axis=1)
+
+
+def _signs(grey: np.ndarray) -> np.ndarray:
+    """32 bits for each table, packed."""
+    edges = _edges(np.eye(SIDE * SIDE).reshape(-1, SIDE, SIDE))
+    planes = edges @ np.random.RandomState(0).randn(edges.shape[1], 32 * TABLES).astype(np.float32)
+    chunks = np.array_split(grey.reshape(-1, SIDE * SIDE), 1 + len(grey) // 4096)
+    return np.concatenate([np.packbits(chunk.astype(np.float32) @ planes > 0, axis=1) for chunk in chunks])
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    a, b = _edges(first["grey"]), _edges(second["grey"])
+    correlated = (a * b).sum(1) > CORRELATION * np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+    pixels, colours = (abs(first[field].astype(np.int16) - second[field]) for field in ("grey", "colour"))
+    return correlated & (pixels.max((1, 2)) <= PIXEL) & (colours.max(1) <= COLOUR)

@@ -9,8 +9,9 @@ women and non-blond men only. Any other dataset gets a tint for each class in tr
 import torch
 from torch import Tensor
 
-from common.data import Dataset, Images, Reading, load, stratified
+from common.data import Dataset, Images, Reading, load
 from common.data.splits import at_most, held_out
+from common.data.units import share_of
 from common.errors import UserError, run_command
 from common.evaluate import scores
 from common.evaluate.maps import examples, grad_cam, overlay
@@ -57,7 +58,7 @@ def tint(images: Tensor, colours: Tensor) -> Tensor:
 def part_of(test: Images, part: str) -> Images:
     if part == "all":
         return test
-    fifth = stratified(test.labels if test.groups is None else test.groups, 0.2, 0)
+    fifth = share_of(test.labels if test.groups is None else test.groups, test.units, 0.2)
     return test.take(fifth if part == "tune" else ~fifth)
 
 

@@ -77,7 +77,7 @@ def print_report(data: Dataset, sentences: list[list[str]]) -> None:
         if names:
             print_table([field, *splits], [[name, *cells] for name, cells in zip(names, counts(field, names))])
     for why, paths in data.left_out.items():
-        print_line(f"{len(paths):,} images are left out, as they are {why}: {some(paths, 20)}")
+        print_line(f"Left out: {len(paths):,} of the images, {why}: {some(paths, 20)}")
     if not data.left_out:
         print_line("No image is left out.")
     if remark := meaningless_names(data.classes):

@@ -86,16 +86,16 @@ def _read(file: Path) -> Table:
 
 def _disagreement(rows: list[Row], columns: list[tuple[str, list[str]]]) -> str:
     """How these columns, with a cell for each of `rows`, differ from the folders."""
-    classes, problems = {name_key(row.label) for row in rows}, []
+    classes, problems, splits = {name_key(row.label) for row in rows}, [], ""
     for name, cells in columns:
         if gives_splits(name, cells):
-            if problem := split_conflict(rows, list(map(split_of, cells))):
-                return problem
+            splits = splits or split_conflict(rows, list(map(split_of, cells)))
         elif any(cells):
             named = Counter(name_key(cell) in classes and not cell.isdigit() for cell in cells)
             if named[True] > named[False] or LABEL_WORDS & {squashed(name), *name_key(name).split()} or name in cells:
                 problems.append(label_conflict(rows, cells))
-    return problems[0] if problems and all(problems) else ""
+    labels = problems[0] if problems and all(problems) else ""  # one column that agrees explains the folders
+    return ", and ".join(filter(None, [labels, splits]))
 
 
 def split_conflict(rows: list[Row], splits: list[str]) -> str:

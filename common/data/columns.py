@@ -42,7 +42,7 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, flags: Any) -> "Reading":
-        """A parser of the user's own may lack these flags, or use `images` for something else."""
+        """A Namespace of the user's own may lack these flags."""
         if not hasattr(flags, "class_names"):
             return cls()
         return cls(tuple(flags.columns or ()), flags.images, flags.class_names)
@@ -103,8 +103,9 @@ def choose_columns(table: Table, given: dict[str, str]) -> dict[str, str]:
     # In a file with our own `path` and `label`, only `split` decides the split unasked: stored runs are keyed by it.
     if not given and keys >= {"path", "label"}:
         if name_key(chosen["split"]) not in ("", "split"):
-            _suggest(table, "split", chosen.pop("split"))
-        chosen = {"split": ""} | chosen | {"unit": ""}
+            _suggest(table, "split", chosen["split"])
+            chosen["split"] = ""
+        chosen["unit"] = ""
     if not (chosen["unit"] or chosen["split"] or "unit" in given):
         for name in free:
             if squashed(name) in {"unit", *LIKELY_UNITS} and len(set(table.column(name))) < len(table.lines):

@@ -142,7 +142,7 @@ def from_listing(listing: Listing, source: str, skip_unreadable: bool) -> Datase
     """`assemble`, saying what the listing left out."""
     left_out = {why: [str(listing.folder / path) for path in paths] for why, paths in listing.left_out.items() if paths}
     for why, paths in left_out.items():
-        note(f"{len(paths):,} images are left out, as they are {why}: {some(paths, 3)}")
+        note(f"left out: {len(paths):,} of the images, {why}: {some(paths, 3)}")
     data = assemble(listing.folder, listing.rows, source, skip_unreadable)
     return replace(data, layout=listing.layout, left_out=left_out | data.left_out)
 

@@ -37,7 +37,7 @@ JUNK = ("__MACOSX", "@eaDir")  # and every name that starts with a dot
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Every file, and every folder with a final slash, as sorted relative paths. Links are followed, but not back up."""
+    """Every file, and every folder with a final slash, as sorted relative paths. No link is followed back up."""
     real = folder.resolve()
     if any(parent.is_relative_to(real) for parent in above):
         return

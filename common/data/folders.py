@@ -91,7 +91,9 @@ def _places(tree: Tree) -> Places:
 
     def wraps(place: tuple[str, ...], level: int) -> bool:
         name, above = place[level], place[level - 1]
-        empty = re.fullmatch(CONTAINER, squashed(name)) or split_named(name) == split_in(above) != ""
+        empty = (
+            re.fullmatch("images?|imgs?|jpegimages|data", squashed(name)) or split_named(name) == split_in(above) != ""
+        )
         return 0 < level < len(place) - 1 and len(children[place[:level]]) == 1 and bool(empty)
 
     return {parent: tuple(n for level, n in enumerate(p) if not wraps(p, level)) for parent, p in places.items()}
@@ -124,9 +126,10 @@ def _drop_unlabelled(places: Places, splits: dict[str, str]) -> None:
     trained = {name_key(name) for parent, place in places.items() if splits.get(parent) == "train" for name in place}
     for split in "val", "test":
         parents = [parent for parent, place in places.items() if splits.get(parent) == split and place]
-        if len(parents) == 1 and name_key(name := places[parents[0]][-1]) not in trained:
-            if split_named(name) or re.fullmatch(f"{UNLABELLED}|{CONTAINER}|unknown|all", squashed(name)):
-                places[parents[0]] = ()
+        if len(parents) != 1 or name_key(name := places[parents[0]][-1]) in trained:
+            continue
+        if split_named(name) or re.fullmatch(f"{UNLABELLED}|{CONTAINER}|unknown|all", squashed(name)):
+            places[parents[0]] = ()
     for parent, place in places.items():
         if place and re.fullmatch(f"unlabell?ed{CONTAINER}?", squashed(place[0])):
             places[parent] = ()
@@ -135,8 +138,9 @@ def _drop_unlabelled(places: Places, splits: dict[str, str]) -> None:
 def _drop_wrappers(places: Places) -> None:
     """Remove the first or second level where it has one name throughout, and so tells nothing."""
     for level in 0, 1:
-        while len({place[level : level + 1] for place in places.values() if place}) == 1:
-            if not any(len(place) > 1 for place in places.values()):
+        while len(names := {"".join(place[level : level + 1]) for place in places.values() if place}) == 1:
+            deeper = any(len(place) > level + 1 for place in places.values())
+            if not (deeper or (level and re.fullmatch(CONTAINER, squashed(*names)))):
                 break
             places.update({parent: place[:level] + place[level + 1 :] for parent, place in places.items()})
 
@@ -146,7 +150,7 @@ def _require_domains(folder: Path, places: Places, pairs: set[tuple[str, str]]) 
     domains = list(dict.fromkeys(place[0] for place in places.values() if len(place) > 1))
     if any(map(split_named, domains)):
         raise UserError(
-            f"{folder}: {some(domains)} may be splits or domains. Name splits train, val and test, and domains otherwise"
+            f"{folder}: {some(domains)} may be splits or domains. Call splits train, val and test, and no domain so"
         )
     uses, sizes = Counter(inner for _, inner in pairs), Counter(outer for outer, _ in pairs)
     shared = Counter(outer for outer, inner in pairs if uses[inner] > 1)
@@ -164,7 +168,8 @@ def _are_parts(names: list[str]) -> bool:
 def warn_of_folders(tree: Tree, rows: list[Row]) -> None:
     """Name the folders that suggest other classes than `rows` has."""
     label_of = {row.path.rpartition("/")[0]: row.label for row in rows}
-    homes, inner = set(), defaultdict(dict[str, str])
+    homes = set()
+    inner: dict[str, dict[str, str]] = defaultdict(dict)  # for each class, the path of each sub-folder
     for parent, label in label_of.items():
         parts = parent.split("/")
         level = len(parts) - 1 - parts[::-1].index(label)
@@ -186,8 +191,8 @@ def warn_of_folders(tree: Tree, rows: list[Row]) -> None:
     known, empty = set(map(name_key, classes)), []
     for path in tree.folders:
         home, _, name = path.rpartition("/")
-        if home in homes and path not in filled and name_key(name) not in known:
-            if not re.fullmatch(NO_CLASS, squashed(name)):
-                empty.append(path)
+        explained = path in filled or name_key(name) in known or re.fullmatch(NO_CLASS, squashed(name))
+        if home in homes and not explained:
+            empty.append(path)
     if empty:
         note(f"{tree.folder}: these folders hold no images, and so are no classes: {some(empty)}. Fill or remove them")

@@ -77,7 +77,7 @@ def originals(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     compared only with its neighbours when the training images are sorted by some of those signs.
     """
     index = dict(zip(train["hash"].tolist(), range(len(train))))
-    found = np.array([index.get(value, -1) for value in test["hash"].tolist()], np.int64)
+    found: np.ndarray = np.array([index.get(value, -1) for value in test["hash"].tolist()], np.int64)
     theirs, ours = _signs(train["grey"]), _signs(test["grey"])
     for table in range(TABLES):
         keys, wanted = (signs.view(">u4")[:, table].astype(np.uint32) for signs in (theirs, ours))

@@ -84,9 +84,9 @@ def _from_metadata(tree: Tree, files: list[str], given: dict[str, str]) -> Listi
         home = PurePosixPath(path).parent
         found, layout = file_rows(tree.folder / path, given, Tree(tree.folder / home))
         for row in found:
-            place = PurePosixPath(home, row.path)
-            named = (split_in(name) or split_named(name) for name in place.parts[:-1] if name != row.label)
-            rows.append(row._replace(path=str(place), split=row.split or next(filter(None, named), "")))
+            splits = [row.split, *(split_in(name) or split_named(name) for name in home.parts)]
+            splits += [split_named(name) for name in row.path.split("/")[:-1] if name != row.label]
+            rows.append(row._replace(path=str(home / row.path), split=next(filter(None, splits), "")))
     if len({row.path for row in rows}) < len(rows):
         raise UserError(f"{tree.folder}: {some(files)} label some images twice. Keep one of these files")
     for field in "split", "domain", "group", "unit":

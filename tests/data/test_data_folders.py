@@ -176,7 +176,7 @@ def test_a_csv_and_its_folder_agree_and_a_rare_group_is_tested(tmp_path):
     [
         ("img/x.png,cat,test", r"1 of 4 listed images are missing; the first is .*img/x\.png"),
         ("img/a.png,cat,test", r"lists img/a\.png 2 times"),
-        ("img/d.png,cat,2", "split '2'. Write train, val or test"),
+        ("img/d.png,cat,3", "split '3'. Write train, val or test"),
         ("img/d.png,cat,", r"img/d\.png has no split"),
         ('img/d.png,"cat\nimg/e.png,dog",test', "Close its quote"),
     ],

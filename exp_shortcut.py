@@ -11,8 +11,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from common.data import Dataset, Images, load, stratified
+from common.data import Dataset, Images, Reading, load
 from common.data.splits import at_most, held_out
+from common.data.units import share_of
 from common.errors import UserError, run_command
 from common.evaluate import scores
 from common.evaluate.maps import examples, grad_cam, overlay
@@ -59,7 +60,7 @@ def tint(images: Tensor, colours: Tensor) -> Tensor:
 def part_of(test: Images, part: str) -> Images:
     if part == "all":
         return test
-    fifth = stratified(test.labels if test.groups is None else test.groups, 0.2, 0)
+    fifth = share_of(test.labels if test.groups is None else test.groups, test.units, 0.2)
     return test.take(fifth if part == "tune" else ~fifth)
 
 
@@ -74,7 +75,7 @@ def draw_grad_cam(path: Path, run: Run, model: Classifier, data: Dataset, test: 
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
-    data = load(flags.dataset, flags.data, flags.skip_unreadable)
+    data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
     tinted = not data.groups
     paper, small = (TINTED, SMALL_TINTED) if tinted else (GROUPED, SMALL_GROUPED)
     args = resolve(flags, paper | (DIGITS if flags.dataset == "digits" else {}), small, Shortcut)

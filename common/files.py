@@ -13,8 +13,7 @@ from filelock import FileLock
 
 from .errors import UserError, note
 
-MOST_BYTES, MOST_LEVELS = 16 << 20, 32  # of a record, a model.json, a file of descriptions or a list of commands
-NESTING = dict, list, tuple
+MOST_LEVELS, NESTING = 32, (dict, list, tuple)
 
 
 def cache_dir() -> Path:
@@ -53,17 +52,17 @@ def write_json(path: Path, value: Any) -> None:
         partial.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
 
 
-def read_bounded(file: BinaryIO, name: object) -> bytes:
-    content = file.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise UserError(f"{name} is over the limit of {MOST_BYTES >> 20} MiB: check that it is the right file")
+def read_bounded(file: BinaryIO, name: object, mebibytes: int = 16) -> bytes:
+    content = file.read((mebibytes << 20) + 1)
+    if len(content) > mebibytes << 20:
+        raise UserError(f"{name} is over the limit of {mebibytes} MiB: check that it is the right file")
     return content
 
 
-def read_json(path: Path, **options: Any) -> Any:
+def read_json(path: Path, mebibytes: int = 16, **options: Any) -> Any:
     """Raises ValueError for what is not JSON, or is too deep or large for later code to walk and compute with."""
     with path.open("rb") as file:
-        text = read_bounded(file, path).decode("utf-8-sig")
+        text = read_bounded(file, path, mebibytes)
     with suppress(RecursionError):
         level = [value := json.loads(text, **options)]
         for _ in range(MOST_LEVELS):

@@ -88,7 +88,7 @@ def test_descriptions(tmp_path, name, text):
     holds(tmp_path / name, text, lambda: describe("pets", ["cat", "dog"], None, str(tmp_path / name)), 300)
 
 
-@pytest.mark.parametrize("name", ["list.csv"])
+@pytest.mark.parametrize("name", ["list.csv", "list.json", "list.jsonl"])
 def test_label_files(tmp_path, monkeypatch, name):
     monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / "cache"))
     standins.write_class_folders(tmp_path / "photos", ["cat", "dog"])

@@ -17,6 +17,7 @@ from common.data import load
 from common.errors import UserError, run_command
 from common.files import cached
 from common.records import read_record
+from common.text import describe
 from common.train import batches, loop
 
 TINY = "--limit 32 --image-size 8 --batch-size 8 --epochs 1 --loss-backend torch"
@@ -201,3 +202,15 @@ def test_names_cannot_steer_a_terminal(experiment, tmp_path, capsys):
         run_command(lambda: load_model(tmp_path / "a\x1b]0;b\x07"))
     shown = "".join(capsys.readouterr())
     assert "día" in shown and r"night\x1b[2J\x9b1m\u202e" in shown and "\x1b" not in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [("a.json", json.dumps({"cat": "x" * 10_001}), "10,000 characters"), ("a.csv", "", "256 MiB")],
+    ids=["sentence", "file"],
+)
+def test_descriptions_have_limits(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    os.truncate(tmp_path / name, len(content) or 1 << 30)
+    with pytest.raises(UserError, match=message):
+        describe("pets", ["cat"], None, str(tmp_path / name))

@@ -85,18 +85,18 @@ def decode(data: bytes, size: int) -> Image.Image:
     if image.mode in ("I", "F"):
         raise ValueError("signed, 32-bit or floating-point pixels have no fixed range; save them as 8 or 16 bits")
     deep = image.mode.startswith("I;16") or any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
-    image.draft(None, (4 * size, 4 * size))
+    _, extent = image.draft(None, (4 * size, 4 * size)) or (None, None)  # its last row and column may be partial
     image.load()
     # Damaged EXIF data does not make the pixels unreadable. ImageOps.exif_transpose rewrites it, and fails on odd tags.
     with suppress(SyntaxError, struct.error):
         if turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
-            image = image.transpose(Image.Transpose[turn])
+            image, extent = image.transpose(Image.Transpose[turn]), None
     if image.mode.startswith("I;16"):  # convert() would clip at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")
-    image.info["from 16 bits"] = deep
+    image.info |= {"from 16 bits": deep, "extent": extent}
     return image
 
 
@@ -135,9 +135,9 @@ def check(
     folder: Path,
     paths: list[str],
     skip_unreadable: bool,
-    look: Callable[[bytes], object] = lambda data: decode(data, 1),
+    look: Callable[[int, bytes], object] = lambda _, data: decode(data, 1),
 ) -> np.ndarray:
-    """Decode every file, by `look`. Returns the hash of each one's bytes, or 0 for one that is skipped.
+    """Decode every file, by `look(index, bytes)`. Returns the hash of each one's bytes, or 0 for one that is skipped.
 
     Files that pass are remembered by path, size and times, so a later call reads only new and changed ones.
     """
@@ -158,7 +158,7 @@ def check(
             try:
                 with open(paths[i], "rb") as file:
                     data = file.read()
-                look(data)
+                look(i, data)
                 hashes[i] = content_hash(data)
             except Exception as error:  # Pillow's decoders raise many types
                 problems.append(f"  {paths[i]}: {error}")

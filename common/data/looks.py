@@ -20,31 +20,34 @@ BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1,
 
 
 def look_of(data: bytes) -> bytes:
-    """One LOOK. It raises what decoding raises."""
-    image = decode.decode(data, SIDE)
+    """One LOOK, with no hash yet. It raises what decoding raises."""
+    image = decode.decode(data, SIDE // 2)  # a JPEG keeps twice SIDE or more
     blank = image.info["from 16 bits"] and np.ptp(np.asarray(image)) < 16
-    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, image.info["extent"])
     grey, colour = small.convert("L").tobytes(), small.reduce(SIDE).tobytes()
-    return decode.content_hash(data).to_bytes(8, "little") + grey + colour + bytes([bool(blank)])
+    return bytes(8) + grey + colour + bytes([bool(blank)])
 
 
 def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tuple[np.ndarray, np.ndarray]:
     """`check`'s hashes, and the LOOK of each image that passed. One decoding serves both, and is remembered."""
-    new: list[bytes] = []
-    hashes = decode.check(folder, paths, skip_unreadable, lambda data: new.append(look_of(data)))
+    new: dict[int, bytes] = {}
+
+    def look(i: int, data: bytes) -> None:
+        new[i] = look_of(data)
+
+    hashes = decode.check(folder, paths, skip_unreadable, look)
     memory, stored = cache_dir() / "looks" / f"{digest(folder)}.npy", np.empty(0, LOOK)
     with suppress(OSError, ValueError, EOFError):  # what is missing or damaged is made again
         stored = np.load(memory).view(LOOK)
-    known = np.concatenate([stored, np.frombuffer(b"".join(new), LOOK)])
-    unseen = np.flatnonzero((hashes != 0) & ~np.isin(hashes, known["hash"]))
-    late = np.zeros(len(unseen), LOOK)
+    unseen = [i for i in np.flatnonzero((hashes != 0) & ~np.isin(hashes, stored["hash"])).tolist() if i not in new]
 
     def work(chunk: range) -> None:
-        late[chunk] = np.frombuffer(b"".join(look_of(Path(paths[i]).read_bytes()) for i in unseen[chunk]), LOOK)
+        for i in unseen[chunk.start : chunk.stop]:
+            look(i, Path(paths[i]).read_bytes())
 
     decode.in_parallel(work, len(unseen), "comparing")
-    late["hash"] = hashes[unseen]
-    known = np.concatenate([known, late])
+    known = np.concatenate([stored, np.frombuffer(b"".join(new.values()), LOOK)])
+    known["hash"][len(stored) :] = hashes[list(new)]
     known = known[np.unique(known["hash"], return_index=True)[1]]
     if len(known) > len(stored):
         with atomic(memory) as partial:

@@ -307,7 +307,7 @@ def test_a_share_of_units_parts_none_and_empties_no_class(seed):
 def test_copies_are_found_again_from_the_cache_or_without_it(listing):
     images("train/{}", "test/{}")
     picture("x", 200).save("d/train/cat/first.png")
-    picture("x", 200).resize((70, 90)).save("d/test/dog/again.jpg", quality=50)
+    picture("x", 200).resize((65, 129)).save("d/test/dog/again.jpg", quality=50)
     for damage in False, True, False:
         listing(warns=r"^1 of 5 test images.*again.jpg = \S+first.png\. ")
         if damage:

@@ -65,7 +65,7 @@ def warn_of_blanks(paths: list[str], looks: np.ndarray) -> None:
 
 def warn_of_copies(paths: list[str], looks: np.ndarray, is_test: np.ndarray) -> None:
     train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
-    found = originals(looks[train], looks[test]) if len(train) else []
+    found = originals(looks[train], looks[test]) if len(train) else np.full(len(test), -1)
     if pairs := [f"{paths[i]} = {paths[train[j]]}" for i, j in zip(test, found) if j >= 0]:
         note(
             f"{len(pairs):,} of {len(test):,} test images show the same picture as a training image, which flatters "
@@ -80,7 +80,7 @@ def originals(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     compared only with its neighbours when the training images are sorted by some of those signs.
     """
     index = dict(zip(train["hash"].tolist(), range(len(train))))
-    found: np.ndarray = np.array([index.get(value, -1) for value in test["hash"].tolist()], np.int64)
+    found = np.array([index.get(value, -1) for value in test["hash"].tolist()], np.int64)
     theirs, ours = _signs(train["grey"]), _signs(test["grey"])
     for table in range(TABLES):
         keys, wanted = (signs.view(">u4")[:, table].astype(np.uint32) for signs in (theirs, ours))

@@ -1,6 +1,7 @@
 """From flags and a script's recipe to the settings of a run, which nothing changes afterwards."""
 
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Container
 from dataclasses import fields
 from inspect import get_annotations
 from pathlib import Path
@@ -41,21 +42,21 @@ def with_methods(kind: type[Settings]) -> Any:
     return type(kind.__name__, tuple(section for section in dict.fromkeys(sections) if section is not Settings), {})
 
 
-def add_flags(parser: ArgumentParser, kind: Any) -> None:
+def add_flags(parser: ArgumentParser, kind: Any, without: Container[str] = ()) -> None:
     """The flags that this class itself declares, under its docstring."""
     group = parser.add_argument_group(kind.__doc__)
     for setting in fields(kind):
-        if setting.metadata and setting.name in get_annotations(kind):
+        if setting.metadata and setting.name in get_annotations(kind) and setting.name not in without:
             group.add_argument(f"--{setting.name.replace('_', '-')}", **setting.metadata["flag"])
 
 
-def flag_parser(doc: str | None, kind: type[Settings], **options: Any) -> ArgumentParser:
+def flag_parser(doc: str | None, kind: type[Settings], without: Container[str] = (), **options: Any) -> ArgumentParser:
     # No abbreviations: a flag added later would change what one means.
     parser = ArgumentParser(description=doc, formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False, **options)
     parser.add_argument("--method", choices=REGISTRY, default="baseline", help="default: baseline")
     for section in dict.fromkeys([*kind.__mro__, *with_methods(kind).__mro__]):
         if Section in section.__mro__[1:]:
-            add_flags(parser, section)
+            add_flags(parser, section, without)
     return parser
 
 

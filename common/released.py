@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from . import iid, train
+from .data import Reading
 from .devices import choose_precision
 from .methods import REGISTRY, Outputs
 from .methods.borlan import BorLan
@@ -26,7 +27,8 @@ def add_model_flags(parser: ArgumentParser) -> None:
 
 
 def make_parser(doc: str | None, **options: Any) -> ArgumentParser:
-    return flag_parser(doc, Settings, **options)
+    """Such a script would ignore the flags for reading a label file, and may have its own of any later flag's name."""
+    return flag_parser(doc, Settings, Reading._fields, **{"conflict_handler": "resolve"} | options)
 
 
 class Learner(train.Learner):

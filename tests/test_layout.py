@@ -112,7 +112,8 @@ def test_a_script_written_as_those_of_the_first_release(tmp_path):
 
     parser, data, terms = make_parser(None), load("digits", Path()), []
     iid.add_model_flags(parser)
-    parser.add_argument("--own", type=float)
+    for name in ("--own", "--images", "--prepare"):
+        parser.add_argument(name, type=float)
     flags = parser.parse_args(["--method", "exlg+borlan", "--out", str(tmp_path), "--fraction", "0.5"])
     args = resolve(flags, iid.CIFAR | {"own": 2.0}, iid.SMALL)
     args.epochs = 2

@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     @classmethod
     def of(cls, flags: Any) -> "Reading":
         """A Namespace of the user's own may lack these flags."""
-        if not hasattr(flags, "class_names"):
+        if not all(hasattr(flags, name) for name in cls._fields):
             return cls()
         return cls(tuple(flags.columns or ()), flags.images, flags.class_names)
 

@@ -1,13 +1,12 @@
 """What each image looks like, in a few bytes: enough to find copies across a split, and files that turn blank."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from ..errors import note
-from ..files import atomic, cache_dir, digest
+from ..files import cache_dir, digest, is_intact, write_entry
 from . import decode
 from .names import some
 
@@ -36,9 +35,8 @@ def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tup
         new[i] = look_of(data)
 
     hashes = decode.check(folder, paths, skip_unreadable, look)
-    memory, stored = cache_dir() / "looks" / f"{digest(folder)}.npy", np.empty(0, LOOK)
-    with suppress(OSError, ValueError, EOFError):  # what is missing or damaged is made again
-        stored = np.load(memory).view(LOOK)
+    memory = cache_dir() / "looks" / f"{digest(folder)}.npy"
+    stored = np.load(memory).view(LOOK) if is_intact(memory) else np.empty(0, LOOK)
     unseen = [i for i in np.flatnonzero((hashes != 0) & ~np.isin(hashes, stored["hash"])).tolist() if i not in new]
 
     def work(chunk: range) -> None:
@@ -50,8 +48,7 @@ def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tup
     known["hash"][len(stored) :] = hashes[list(new)]
     known = known[np.unique(known["hash"], return_index=True)[1]]
     if len(known) > len(stored):
-        with atomic(memory) as partial:
-            np.save(partial, known)
+        write_entry(memory, lambda path: np.save(path, known))
     return hashes, known[np.searchsorted(known["hash"], hashes[hashes != 0])]
 
 

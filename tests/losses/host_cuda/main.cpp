@@ -1,5 +1,5 @@
 // Stands in for op_cuda.cpp: one forward and one backward pass, from stdin to stdout.
-// tests/test_cuda_host.py writes and reads the same fields in the same order.
+// test_cuda_host.py writes and reads the same fields in the same order.
 #include <cstdio>
 #include <cstdlib>
 #include <vector>

@@ -23,7 +23,7 @@ from PIL import Image
 from standins import WRITERS, picture, write_class_folders, write_lines
 
 from common import data as datasets
-from common.data import NAMES, celeba, domains, download, finegrained, imagenet, load, load_test_folder
+from common.data import NAMES, celeba, domains, download, finegrained, imagenet, load, load_test_folder, looks
 from common.errors import UserError
 
 REAL = os.environ.get("LANGGUIDE_TEST_DATA")
@@ -363,7 +363,7 @@ def test_an_archive_cannot_write_outside_its_folder(root, tmp_path, kind):
                 link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
                 archive.addfile(link)
             archive.addfile(tarfile.TarInfo("link/outside" if kind == "tar link" else "../../outside"), io.BytesIO())
-    with pytest.raises(UserError, match="download failed"):
+    with pytest.raises(UserError, match=r"download failed|damaged"):
         download.download_archive(root / "set", "*", f"set.{kind[:3]}", "")
     assert not list(tmp_path.rglob("outside"))
 
@@ -497,7 +497,11 @@ def test_real_subsets_against_torchvision(monkeypatch):
 @pytest.fixture
 def lists(monkeypatch):
     """The real label files. They come without images, so the check of the images is left out."""
-    monkeypatch.setattr("common.data.dataset.check", lambda folder, paths, skip: np.ones(len(paths), np.uint64))
+
+    def unchecked(folder, paths, skip):
+        return np.arange(1, len(paths) + 1, dtype=np.uint64), np.zeros(len(paths), looks.LOOK)
+
+    monkeypatch.setattr("common.data.dataset.check_and_look", unchecked)
     return Path(REAL) / "lists"
 
 

@@ -168,7 +168,7 @@ def test_bad_settings_name_the_flag_and_leave_no_result(experiment, tmp_path, fl
 
 @pytest.mark.parametrize(
     ("command", "message"),
-    [("iid --method clip", "imlg"), ("cl --buffer -1", "0 or more"), ("iid --lr nan", "above 0")],
+    [("iid --method clip", "imlg"), ("cl --buffer -1", "from 0 to"), ("iid --lr nan", "above 0")],
 )
 def test_bad_flags_say_what_is_valid(experiment, capsys, command, message):
     with pytest.raises(SystemExit):

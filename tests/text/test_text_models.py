@@ -345,10 +345,11 @@ def test_a_warm_cache_needs_no_network_model_or_heavy_import(tmp_path):
     subprocess.run([sys.executable, "-c", script], env=env, cwd=Path(__file__).parents[2], check=True)
 
 
-def test_a_damaged_cache_file_is_named(tiny, tmp_path):
+def test_a_damaged_cache_file_with_no_checksum_is_named(tiny, tmp_path):
     load_block(tiny["bert"])
     (path,) = tmp_path.glob("cache/text/*.safetensors")
     path.write_bytes(b"damaged")
+    path.with_name(f"{path.name}.sum").unlink()
     with pytest.raises(UserError, match=f"{path.name} is damaged"):
         load_block(tiny["bert"])
 

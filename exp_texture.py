@@ -18,12 +18,12 @@ from torch import Tensor, nn
 from common import iid
 from common.data import find_images, load_test_folder, read_image
 from common.data.augment import eval_views
-from common.data.download import checksum, download_file
+from common.data.download import download_file
 from common.data.splits import at_most, shared_classes
 from common.errors import UserError, note, run_command
 from common.evaluate import accuracy, batch_size, percent
 from common.evaluate.maps import examples
-from common.files import file_hash, tensor_digest
+from common.files import checksum, file_hash, tensor_digest
 from common.model import Classifier
 from common.plots import curves, sheet
 from common.recipes import flag_parser

@@ -74,7 +74,7 @@ def read_json(path: Path, mebibytes: int = 16, **options: Any) -> Any:
     raise ValueError(f"it is nested more than {MOST_LEVELS} deep")
 
 
-def checksum_of(path: Path) -> bytes:
+def size_and_crc(path: Path) -> bytes:
     total = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -86,13 +86,13 @@ def write_entry(path: Path, write: Callable[[Path], object]) -> None:
     """A cache file, with its checksum beside it."""
     with atomic(path) as partial, atomic(Path(f"{path}.sum")) as record:
         write(partial)
-        record.write_bytes(checksum_of(partial))
+        record.write_bytes(size_and_crc(partial))
 
 
 def is_intact(path: Path) -> bool:
     """Whether a cache file is there and as it was written. One of the first release has no checksum, and is trusted."""
     record = Path(f"{path}.sum")
-    return path.exists() and (not record.exists() or record.read_bytes() == checksum_of(path))
+    return path.exists() and (not record.exists() or record.read_bytes() == size_and_crc(path))
 
 
 def cached(name: str, write: Callable[[Path], object]) -> Path:
@@ -112,6 +112,10 @@ def stamps(files: Iterable[Path]) -> list[tuple]:
     return [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
 
-def file_hash(path: Path) -> str:
+def checksum(path: Path, algorithm: str) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+
+
+def file_hash(path: Path) -> str:
+    return checksum(path, "sha256")[:16]

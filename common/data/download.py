@@ -1,7 +1,6 @@
 """Finding a dataset under --data, and downloading one that is not there. A download appears whole or not at all."""
 
 import gzip
-import hashlib
 import re
 import shutil
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..errors import UserError, note
-from ..files import cache_dir, digest
+from ..files import cache_dir, checksum, digest
 
 RETRIES = 5  # of one file, in one command
 TIMEOUT = 60  # seconds without a byte
@@ -122,11 +121,6 @@ def fetch(url: str, path: Path, user_agent: str | None = "langguide") -> Path:
         raise OSError(str(error)) from None
     path.chmod(path.parent.stat().st_mode & 0o666)  # gdown's file is readable by its owner alone
     return path
-
-
-def checksum(path: Path, algorithm: str) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
 
 
 def verify(path: Path, expected: str, algorithm: str = "md5") -> Path:

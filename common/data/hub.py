@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ..errors import UserError, note
-from ..files import cache_dir, cached, digest
+from ..files import cache_dir, cached, digest, stamps
 from .download import folders_named, install, locate
 
 
@@ -57,7 +57,7 @@ def read_parquet(
             f"{folder} holds {len(shards)} of the {f'{int(total[1])} ' if total else ''}files {split}-*.parquet: "
             "add the rest, or remove the folder to download it"
         )
-    key = digest([(s.resolve(), s.stat().st_size, s.stat().st_mtime_ns) for s in shards], columns)
+    key = digest(stamps(shards), columns)
     index = cached(f"parquet/{key}/index.json", lambda path: path.write_text(json.dumps(_unpack(shards, columns, key))))
     records, classes = json.loads(index.read_text())
     if need_names and "label" in columns and not classes:

@@ -33,7 +33,7 @@ from common.recipes import flag_parser, replaced, resolve
 from common.records import Metrics
 from common.report import print_table
 from common.runs import Run, show, weights_hash
-from common.settings import Settings, flag, non_negative, positive, positive_int, share, whole
+from common.settings import Settings, flag, non_negative, positive, positive_int, share, unit, whole
 from common.train import Learner, cycled, feed_for, fill_caches, fit, train_once
 
 
@@ -48,7 +48,8 @@ class Adaptation(Settings):
     unlabelled_list: Path | None = flag(type=Path, metavar="FILE", help="default: the other training images")
     steps: int = flag(type=whole(1, 10_000_000), help="how long to train, in place of --epochs")
     lambda_u: float = flag(type=non_negative, default=1.0, help="the weight of the unlabelled images' loss")
-    pseudo_ce: bool = flag(action="store_true", help="cross-entropy on pseudo-labels, for any method")
+    pseudo_ce: bool = flag(action="store_true", help="cross-entropy on confident pseudo-labels, for any method")
+    pseudo_threshold: float = flag(type=unit, default=0.95, metavar="P", help="for --pseudo-ce (default: 0.95)")
     teacher: str | None = flag(metavar="BACKBONE", help="distil from this backbone, trained on the same labels")
     temperature: float = flag(type=positive, default=4.0, help="of distillation")
     lambda_kd: float = flag(type=non_negative, default=1.0, help="the weight of distillation")
@@ -156,7 +157,8 @@ def learn(run: Run[Adaptation], learner: Learner, problem: Problem, lengths: lis
     labelled = feed_for(model, problem.labelled, run.precision)
     unlabelled = feed_for(model, problem.unlabelled, run.precision) if len(problem.unlabelled) else None
     tests = {name: feed_for(model, images) for name, images in problem.tests.items()}
-    pseudo = torch.zeros(len(problem.unlabelled), dtype=torch.long, device=run.device)
+    # Each unlabelled image's guess, and then the guess again if it is confident, or else IGNORE.
+    pseudo = torch.zeros(len(problem.unlabelled), 2, dtype=torch.long, device=run.device)
     if unlabelled:
         unlabelled.labels = pseudo
     scores, best = torch.zeros(len(tests), dtype=torch.float64), torch.zeros((), dtype=torch.float64)
@@ -165,7 +167,9 @@ def learn(run: Run[Adaptation], learner: Learner, problem: Problem, lengths: lis
         streams = [labelled.batches(cycled(len(labelled), args.batch_size, lengths[epoch], args.seed, epoch)[start:])]
         if unlabelled:
             if start == 0:
-                pseudo.copy_(outputs_of(model, unlabelled).argmax(1))
+                logits = outputs_of(model, unlabelled)
+                guess, unsure = logits.argmax(1), logits.softmax(1).amax(1) < args.pseudo_threshold
+                pseudo.copy_(torch.stack([guess, guess.masked_fill(unsure, IGNORE)], 1))
             order = cycled(len(unlabelled), args.batch_size, lengths[epoch], args.seed, epoch, 1)
             streams.append(unlabelled.batches(order[start:]))
         for pairs in zip(*streams):
@@ -185,9 +189,11 @@ def learn(run: Run[Adaptation], learner: Learner, problem: Problem, lengths: lis
             if guesses is not None:
                 view = outputs.rows(args.views * size + start, args.views * size + start + size)
                 if learner.method.learns_unlabelled:
-                    terms.append(args.lambda_u * learner.method.unlabelled_loss(view, guesses))
+                    terms.append(args.lambda_u * learner.method.unlabelled_loss(view, guesses[:, 0]))
                 if args.pseudo_ce:
-                    terms.append(args.lambda_u * F.cross_entropy(view.logits.float(), guesses))
+                    sure = guesses[:, 1 if args.pseudo_threshold else 0]
+                    each = F.cross_entropy(view.logits.float(), sure, ignore_index=IGNORE, reduction="none")
+                    terms.append(args.lambda_u * each.mean())
         return torch.stack(terms).sum()
 
     def after_epoch(epoch: int) -> dict[str, float]:
@@ -197,7 +203,9 @@ def learn(run: Run[Adaptation], learner: Learner, problem: Problem, lengths: lis
         best.clamp_(min=scores.mean())
         return {"accuracy": scores.mean().item()}
 
-    state = {"pseudo": pseudo, "scores": scores, "best": best}
+    state = {"pseudo": pseudo[:, 0], "scores": scores, "best": best}
+    if args.pseudo_ce and args.pseudo_threshold:
+        state["confident"] = pseudo[:, 1]
     fit(run, learner, lengths, batches, objective, state, after_epoch, replayable=True)
     best_name = "best_validation_accuracy" if args.val_fraction else "best_test_accuracy"
     return {"accuracy": scores.mean().item(), "targets": dict(zip(tests, scores.tolist())), best_name: best.item()}
@@ -226,6 +234,8 @@ def solved(flags: Namespace, data: Dataset, source: str | None) -> Run:
     protocol |= {"epochs": len(lengths), "steps": steps, "labelled_images": len(problem.labelled)}
     if problem.unlabelled:
         protocol |= {"lambda_u": args.lambda_u, "pseudo_ce": args.pseudo_ce}
+        if args.pseudo_ce and args.pseudo_threshold:
+            protocol["pseudo_threshold"] = args.pseudo_threshold
     teacher = None
     if args.teacher:
         if args.freeze:

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from . import moved  # noqa: F401
 
 if TYPE_CHECKING:
+    from .fit import fit_head
     from .losses import AlignmentLoss, GaussianTextLoss, LanguageLoss
     from .methods.bridge import bridge_classifier
     from .methods.imlg import imlg_block
     from .model import load_model
     from .text import concept_gaussians, embed_descriptions
 else:
-    _HOMES = ".losses", ".text", ".model", ".methods.bridge", ".methods.imlg"
+    _HOMES = ".losses", ".text", ".model", ".methods.bridge", ".methods.imlg", ".fit"
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
@@ -22,4 +23,4 @@ else:
 
 
 __all__ = ["AlignmentLoss", "GaussianTextLoss", "LanguageLoss", "concept_gaussians", "embed_descriptions", "load_model"]
-__all__ += ["bridge_classifier", "imlg_block"]
+__all__ += ["bridge_classifier", "fit_head", "imlg_block"]

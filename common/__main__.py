@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 from .commands import EXPERIMENTS, TOOLS, run_experiment
-from .errors import run_command
+from .errors import did_you_mean, run_command
 
 
 def command() -> None:
@@ -18,7 +18,7 @@ def command() -> None:
     elif name in ("-h", "--help"):
         print(f"usage: langguide COMMAND [--help]\n\n{about}")
     else:
-        sys.exit(f"error: {name!r} is not a command. These are:\n{about}")
+        sys.exit(f"error: {name!r} is not a command{did_you_mean(name, EXPERIMENTS | TOOLS) or '.'} These are:\n{about}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """How a command ends early: on the one error that users see, or on a signal."""
 
+import difflib
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]  # a scheduler's signals
@@ -21,6 +22,12 @@ def printable(text: str) -> str:
     """`text` with every character that would steer a terminal spelled out."""
     steering = r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
     return re.sub(steering, lambda found: ascii(found[0])[1:-1], text)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about a mistyped name; "" if nothing is near."""
+    nearest = difflib.get_close_matches(word.lower(), list(choices), 1)
+    return f". Did you mean {nearest[0]}?" if nearest else ""
 
 
 def note(message: str) -> None:

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 
 from .data import Dataset, Images, Reading, load
 from .data.splits import at_most, class_size, held_out, rank_in_class
-from .errors import UserError
-from .evaluate import scores
+from .errors import UserError, note
+from .evaluate import outputs_of, scores_of
 from .evaluate.maps import activation_maps, examples, overlay
 from .model import Classifier, load_model
 from .plots import sheet
 from .recipes import replaced, resolve
 from .records import Metrics, read_record
 from .runs import Run, run_once, weights_hash
+from .runs.inputs import save_predictions
 from .settings import Settings, flag, share
 from .train import Learner, feed_for, fit_supervised, train_once
 
@@ -77,17 +78,24 @@ def draw_activations(path: Path, run: Run, model: Classifier, data: Dataset) -> 
     sheet(path, {"image": images.cpu(), **rows}, captions, title)
 
 
-def trained(args: C, data: Dataset) -> Run[C]:
-    """The finished run with these settings, trained now if it is missing."""
+def trained(args: C, data: Dataset, keeps_model: bool = True) -> Run[C]:
+    """The finished run with these settings, trained now if it is missing, or lacks a model that it should keep."""
 
     def work(run: Run, learner: Learner) -> Metrics:
+        run.keeps_model = keeps_model
         fit_supervised(run, learner, feed_for(learner.model, data.train, run.precision))
         if not args.freeze:  # a frozen backbone's are the same in every run
             run.figures["activations.png"] = lambda path: draw_activations(path, run, learner.model, data)
-        return scores(learner.model, feed_for(learner.model, data.test), data.groups)
+        predicted = outputs_of(learner.model, feed_for(learner.model, data.test)).argmax(1)
+        save_predictions(run.folder, predicted)
+        return scores_of(predicted, data.test, data.groups)
 
     tag = args.fraction < 1 and f"{100 * args.fraction:g}pct"
-    return train_once(args, "iid", data, ([data.train], [data.test]), {"fraction": args.fraction}, work, tag)
+    run = train_once(args, "iid", data, ([data.train], [data.test]), {"fraction": args.fraction}, work, tag)
+    if keeps_model and args.freeze and not (run.folder / "model.json").exists():
+        note("that run kept no model: training it again")
+        return trained(replaced(args, overwrite=True), data)
+    return run
 
 
 def reused(args: Classification, data: Dataset) -> Path:

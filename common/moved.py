@@ -9,9 +9,10 @@ from typing import Any
 MOVED = {
     **{name: [f"data.{name}"] for name in ("augment", "splits")},
     **{name: [f"losses.{name}"] for name in ("build", "reference")},
-    **{name: [f"train.{name}"] for name in ("batches", "checkpoints", "progress")},
+    **{name: [f"train.{name}"] for name in ("checkpoints", "progress")},
     **{name: [f"commands.{name}"] for name in ("cka", "compare", "predict", "prepare", "report")},
     "backbones": ["model.backbones"],
+    "batches": ["train.batches", "train.features"],
     "bridge": ["methods.bridge"],
     "controls": ["text.controls"],
     "distributed": ["ranks", "devices"],

@@ -11,7 +11,7 @@ from .data import Dataset, Images
 from .errors import UserError, note
 from .files import digest
 from .methods import REGISTRY, method_settings
-from .model.backbones import pretrained_name
+from .model.backbones import own_size, pretrained_name, source_of, weights_key
 from .settings import S, Section, Settings
 from .text.hub import local_hash
 
@@ -81,13 +81,16 @@ def resolve(flags: Namespace, paper: Recipe, small: Recipe, kind: type[S] = Name
     recipe = PAPER | paper
     if preset == "small":
         recipe |= SMALL | (DIGITS if flags.dataset == "digits" else {}) | small
-    # Pretrained weights.
-    if (flags.pretrained or flags.freeze or method.needs_pretrained) and not recipe["pretrained"]:
-        if not (flags.pretrained or flags.freeze):
+    # Pretrained weights. A backbone from the hub or a folder comes with them, and with its own image size.
+    brought = bool(flags.backbone and source_of(flags.backbone)) and flags.pretrained is not False
+    if (flags.pretrained or flags.freeze or brought or method.needs_pretrained) and not recipe["pretrained"]:
+        if not (flags.pretrained or flags.freeze or brought):
             note(f"{flags.method} starts from ImageNet weights: compare it with --method baseline --pretrained")
         recipe |= PRETRAINED | (SMALL_PRETRAINED if preset == "small" else {}) | {"pretrained": True}
     if flags.freeze:
         recipe |= FROZEN | ({"image_size": 128} if preset == "small" else {})
+    if brought:
+        recipe["image_size"] = own_size(flags.backbone)
     backbone, pretrained = ((recipe | given)[key] for key in ("backbone", "pretrained"))
     # The method, and then the optimiser.
     recipe |= method.recipe(recipe | given)
@@ -115,6 +118,8 @@ def run_config(args: Settings, data: Dataset, train: list[Images], test: list[Im
     for key in ("lm", "concept_lm"):
         if key in settings and Path(settings[key]).is_dir():
             settings[f"{key}_hash"] = local_hash(settings[key])
+    if (key := weights_key(args.backbone)) != args.backbone:
+        settings["backbone_hash"] = key
     unread = {setting.name for setting in fields(with_methods(Settings))} - settings.keys()  # by this method
     return {
         "dataset": data.name,

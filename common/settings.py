@@ -9,7 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from .data import NAMES
 from .data.augment import AUGMENTATIONS
-from .data.columns import Reading, role_and_column
+from .data.columns import role_and_column
 from .devices import PRECISIONS
 from .lms import LMS
 from .losses import BACKENDS
@@ -94,17 +94,10 @@ class Data(Section):
     augment: str = flag(choices=AUGMENTATIONS)
 
 
-def add_reading_flags(parser: argparse.ArgumentParser) -> None:
-    """--columns, --images and --class-names, for a command that reads a dataset and trains nothing."""
-    for setting in fields(Data):  # type: ignore[arg-type]
-        if setting.name in Reading._fields:
-            parser.add_argument(f"--{setting.name.replace('_', '-')}", **setting.metadata["flag"])
-
-
 class Training(Section):
     """training (a flag that is left out takes the preset's value)"""
 
-    backbone: str = flag(help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small or a timm name")
+    backbone: str = flag(help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small, a timm name, hub id or folder")
     pretrained: bool = flag(action=on_or_off, help="start from the backbone's ImageNet weights")
     freeze: bool = flag(action=on_or_off, default=False, help="compute pretrained features once, and train an adapter")
     epochs: int = flag(type=whole(1, 100_000))
@@ -135,3 +128,10 @@ class Settings(Running, Data, Training, Language):
 
 
 S = TypeVar("S", bound=Settings)
+
+
+def add_settings(parser: Any, *names: str) -> None:
+    """The flags of these shared settings, for a command that is not an experiment."""
+    options = {setting.name: setting.metadata.get("flag") for setting in fields(Settings)}  # type: ignore[arg-type]
+    for name in names:
+        parser.add_argument(f"--{name.replace('_', '-')}", **options[name])

@@ -16,8 +16,8 @@ from common.data import load
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     *("errors", "files", "lms", "records", "plots", "ranks", "devices", "losses", "data", "text", "model", "settings"),
-    *("methods", "recipes", "runs", "train", "evaluate", "iid", "report", "commands", "released", "moved"),
-    *("__main__", "__init__"),
+    *("methods", "recipes", "runs", "train", "evaluate", "iid", "report", "review", "fit", "comparison"),
+    *("commands", "released", "moved", "__main__", "__init__"),
 ]
 
 

@@ -15,7 +15,10 @@ EXPERIMENTS = {
 }
 TOOLS = {
     "inspect": "how a dataset is read, and what is wrong with it",
+    "fit": "a classifier from a few images and some words, with no training loop",
     "compare": "whether language helps on your images",
+    "evaluate": "a page of a run's mistakes, confusions and calibration",
+    "export": "a run's model as one ONNX file",
     "predict": "classify images with a trained run",
     "report": "tables and figures from finished runs",
     "sweep": "run a list of experiments, one a GPU",

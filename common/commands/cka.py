@@ -24,7 +24,7 @@ from ..model import load_model
 from ..model.backbones import MOST_PIXELS, build_backbone, pretrained_name
 from ..plots import heat_maps
 from ..runs import slug
-from ..settings import add_reading_flags, positive_int, whole
+from ..settings import add_settings, positive_int, whole
 from ..text import describe, embed_descriptions
 from ..train.batches import Feed
 
@@ -33,7 +33,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--dataset", default="digits", metavar="NAME_OR_FOLDER", help="one that has domains")
     parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR")
-    add_reading_flags(parser)
+    add_settings(parser, *Reading._fields)
     parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR")
     parser.add_argument("--model", type=Path, metavar="RUN", help="use this run's features")
     parser.add_argument("--backbone", default="resnet18", help="or this pretrained backbone's (default: resnet18)")

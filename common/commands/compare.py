@@ -1,25 +1,29 @@
-"""Does language help on your images? Trains each method and its control over several seeds, and compares them.
+"""Does language help on your images? Tunes and trains each method and its control, and compares them.
 
     langguide compare my-photos --descriptions my-classes.csv
 
-A control is the method without the meaning: its text dealt to the wrong classes, or for ImLG no language block. By
-default an adapter is trained for 20 epochs on a frozen pretrained ResNet-18, which takes minutes on a CPU.
+A control is the method without the meaning: its text dealt to the wrong classes, for ImLG no language block, and for
+`fit` no text. Each arm tries three learning rates on a fifth of the training images, and then runs over several seeds.
+By default an adapter is trained for 20 epochs on a frozen pretrained ResNet-18, which takes minutes on a CPU.
 Use --no-freeze to fine-tune, or --no-pretrained to train from scratch. Every flag applies to all the runs.
 """
 
 import argparse
-from itertools import product
 from statistics import mean
+from typing import Any
 
 from .. import iid
-from ..errors import UserError, note
-from ..methods import REGISTRY, method_settings
-from ..methods.imlg import ImLG
+from ..comparison import Outcome, checked_settings, control_of, finished, outcome, search_data
+from ..data import Dataset
+from ..errors import Diverged, UserError, note
+from ..methods import REGISTRY
 from ..recipes import flag_parser, replaced
 from ..report.formats import FORMATS, print_line, print_table
-from ..report.stats import Difference, paired, spread
-from ..runs import Run
-from ..settings import whole
+from ..report.stats import Difference, gain, with_interval
+from ..settings import on_or_off, whole
+from ..text import describe
+
+METHODS = ["exlg", "imlg", "borlan", "bridge", "fit"]
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -27,7 +31,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--method", "--dataset", "--text-control", dest="misplaced", help=argparse.SUPPRESS)
     parser.add_argument("--preset", choices=["paper", "small"], default="small", help="default: small")
     parser.add_argument("folder", metavar="FOLDER", help="class folders, a label file, or a dataset's name")
-    parser.add_argument("--methods", nargs="+", choices=list(REGISTRY)[1:], help="default: each single method")
+    parser.add_argument("--methods", nargs="+", choices=[*list(REGISTRY)[1:], "fit"], default=METHODS)
+    parser.add_argument("--search", action=on_or_off, default=True, help="for each arm's rate; --lr turns it off too")
     parser.add_argument("--seeds", type=whole(2, 1000), default=5, help="how many, counting from --seed (default: 5)")
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.set_defaults(method="baseline", text_control=None, pretrained=True, freeze=None, limit=0, epochs=20)
@@ -36,16 +41,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         remedy = "leave out --dataset, --method and --text-control"
         raise UserError(f"compare takes a FOLDER and --methods, and chooses the controls itself: {remedy}")
     flags.dataset, flags.freeze = flags.folder, flags.pretrained if flags.freeze is None else flags.freeze
-    flags.methods = flags.methods or ["exlg", "imlg", "borlan", *(["bridge"] if flags.pretrained else [])]
     return flags
-
-
-def control_of(method: str, classes: int) -> tuple[str, dict[str, str]]:
-    if issubclass(REGISTRY[method], ImLG):
-        return f"{method}, no LM block", {"imlg": "no-block"}
-    if classes == 2:  # swapping two texts changes nothing
-        return f"{method}, orthogonal vectors", {"text_control": "orthogonal"}
-    return f"{method}, shuffled text", {"text_control": "shuffled"}
 
 
 def verdict(method: str, over_baseline: Difference, over_control: Difference) -> str:
@@ -58,34 +54,59 @@ def verdict(method: str, over_baseline: Difference, over_control: Difference) ->
     return f"{method} beats the baseline beyond noise, but not its control: the gain need not come from language."
 
 
+def print_results(found: dict[str, Outcome], controls: dict[str, str], data: Dataset, form: str) -> None:
+    def against(method: str, other: str) -> Difference:
+        return gain(found[method].hits, found[other].hits, data.test.units, 2 * len(controls))
+
+    gains = {method: (against(method, "baseline"), against(method, control)) for method, control in controls.items()}
+    rows = []
+    for arm, (args, hits, worst) in found.items():
+        scores = [with_interval(hits, data.test.units), *([f"{mean(worst):.2f}"] if worst else [])]
+        rows.append([arm, getattr(args, "lr", ""), *scores, *map(str, gains.get(arm, ["", ""]))])
+    scored = ["accuracy", "worst group"] if data.groups else ["accuracy"]
+    print_table(["method", "rate", *scored, "against the baseline", "against its control"], rows, form)
+    for method, (over_baseline, over_control) in gains.items():
+        print_line(verdict(method, over_baseline, over_control), form)
+    covered = "The 95% intervals cover the seeds and the choice of test images"
+    print_line(f"{covered}. Those of the {2 * len(controls)} differences hold all together.", form)
+
+
 def main(argv: list[str] | None = None) -> None:
     flags = parse(argv)
     data = iid.setup(flags, iid.Classification)[1]
-    arms: dict[str, dict[str, str]] = {"baseline": {"method": "baseline"}}
-    controls = {method: control_of(method, len(data.classes)) for method in flags.methods}
-    for method, (control, changes) in controls.items():
-        arms |= {method: {"method": method}, control: {"method": method, **changes}}
-    settings = {arm: iid.with_recipe(replaced(flags, **own), data, iid.Classification) for arm, own in arms.items()}
-    for args in settings.values():
-        method_settings(args, data)  # a bad descriptions file is refused before any training
+    if flags.descriptions != "detailed":  # a bad file is refused, and is no reason to leave an arm out
+        describe(data.name, data.classes, data.wnids, flags.descriptions)
+    settings: dict[str, Any] = {"baseline": checked_settings(flags, data, "baseline", {})}
+    controls, left_out = {}, {}
+    for method in flags.methods:
+        control, changes = control_of(method, len(data.classes))
+        try:
+            both = [checked_settings(flags, data, method, own) for own in ({}, changes)]
+        except UserError as error:
+            note(left_out.setdefault(method, f"{method} is left out: {error}"))
+        else:
+            controls[method], (settings[method], settings[control]) = control, both
+    if not controls:
+        raise UserError("no method can run with these settings: change them as the lines above say")
+    held_out = search_data(data) if flags.search and not flags.lr else None
 
-    runs: dict[str, list[Run]] = {arm: [] for arm in arms}
-    todo = list(product(range(flags.seed, flags.seed + flags.seeds), arms))
-    for number, (seed, arm) in enumerate(todo, 1):
-        note(f"[{number}/{len(todo)}] {arm}, seed {seed}")
-        runs[arm].append(iid.trained(replaced(settings[arm], seed=seed), data))
-    scores = {arm: [run.record["metrics"]["accuracy"] for run in runs[arm]] for arm in arms}
+    found = {}
+    for number, (arm, args) in enumerate(settings.items(), 1):
+        note(f"[{number}/{len(settings)}] {arm}")
+        try:
+            found[arm] = outcome(args, data, held_out, range(flags.seed, flags.seed + flags.seeds))
+        except Diverged as error:
+            if arm == "baseline":
+                raise
+            note(left_out.setdefault(arm, f"{arm} is left out: {error}"))
 
-    over_baseline = {arm: paired(scores[arm], scores["baseline"]) for arm in list(arms)[1:]}
-    over_control = {method: paired(scores[method], scores[control]) for method, (control, _) in controls.items()}
-    rows = [[arm, spread(scores[arm]), over_baseline.get(arm, ""), over_control.get(arm, "")] for arm in arms]
-    form = flags.format
-    scored = f"{len(data.test):,} {'held-out training' if flags.val_fraction else 'test'} images"
-    print_line(f"{data.name}: {scored}, {flags.seeds} seeds, paired differences with 95% intervals", form)
-    header = ["method", "accuracy", "against the baseline", "against its control"]
-    print_table(header, [[str(cell) for cell in row] for row in rows], form)
-    for method in controls:
-        print_line(verdict(method, over_baseline[method], over_control[method]), form)
-    print_line("The intervals cover the noise of seeds, not of the choice of test images. No method was tuned.", form)
-    best = max(["baseline", *controls], key=lambda arm: mean(scores[arm]))
-    print_line(f"The highest mean is {best}'s. Its first model: {runs[best][0].folder}", form)
+    form, scored = flags.format, f"{len(data.test):,} {'held-out training' if flags.val_fraction else 'test'} images"
+    tuning = f"rates chosen on {len(held_out.test):,} held-out training images" if held_out else "no rate was tuned"
+    print_line(f"{data.name}: {scored}, {flags.seeds} seeds, {tuning}", form)
+    print_results(found, {arm: control for arm, control in controls.items() if {arm, control} <= set(found)}, data, form)
+    for line in left_out.values():
+        print_line(line, form)
+    usable = [arm for arm in found if arm in ("baseline", "fit, no text", *controls)]
+    best = max(usable, key=lambda arm: found[arm].hits.sum())
+    folder = finished(replaced(found[best].args, overwrite=False), data, model_wanted=True).folder
+    print_line(f"The highest mean is {best}'s. Its first model: {folder}", form)

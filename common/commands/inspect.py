@@ -18,7 +18,7 @@ from ..data.dataset import Row
 from ..data.names import printable, some
 from ..errors import UserError
 from ..report.formats import print_line, print_table
-from ..settings import add_reading_flags
+from ..settings import add_settings
 from ..text.class_text import describe, detailed, meaningless_names
 
 
@@ -27,10 +27,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
     )
     parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a label file, or one of {', '.join(NAMES)}")
-    parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR", help="holds the named datasets")
-    add_reading_flags(parser)
-    parser.add_argument("--skip-unreadable", action="store_true", help="leave out images that cannot be decoded")
-    parser.add_argument("--descriptions", default="detailed", help="detailed, simple, random, a JSON or CSV file")
+    add_settings(parser, "data", *Reading._fields, "skip_unreadable", "descriptions")
     parser.add_argument("--format", choices=["text", "csv"], default="text")
     return parser.parse_args(argv)
 

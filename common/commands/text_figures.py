@@ -20,7 +20,7 @@ from ..errors import UserError
 from ..files import digest
 from ..lms import resolve_lm
 from ..plots import figure
-from ..settings import add_reading_flags
+from ..settings import add_settings
 from ..text.class_text import nearest, warn_of_names
 from ..text.concepts import POOLINGS, concept_gaussians, prompt_embeddings, readable_names
 from ..text.hub import cached_tensors
@@ -80,7 +80,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("figure", choices=draw)
     parser.add_argument("--dataset", help="name or folder that gives the classes (default: digits, or --classes alone)")
     parser.add_argument("--data", type=Path, default=Path("data"), help="folder of datasets")
-    add_reading_flags(parser)
+    add_settings(parser, *Reading._fields)
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="draw only these classes, in this order")
     parser.add_argument("--concept-lm", nargs="+", default=["bert-large"], metavar="LM", help="one panel for each")
     parser.add_argument("--pooling", choices=POOLINGS, default="name", help="the tokens that stand for a prompt")

@@ -5,17 +5,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import UserError, note
+import numpy as np
+import torch
+
+from ..errors import UserError, did_you_mean, note
 from . import celeba, cifar, digits, domains, finegrained, imagenet, own
 from .columns import Reading
 from .dataset import Dataset, Domain, require_trainable
-from .decode import find_images, read_image
+from .decode import check, find_images, read_image
 from .images import Images, concat, stratified
 from .names import some
 from .table import name_key, read_table, read_text
 
 __all__ = ["NAMES", "Dataset", "Domain", "Images", "concat", "find_images", "load", "load_test_folder", "name_key"]
-__all__ += ["Reading", "read", "read_image", "read_table", "read_text", "stratified", "summary"]
+__all__ += ["Reading", "load_unlabelled", "read", "read_image", "read_table", "read_text", "stratified", "summary"]
 
 # name: (loader(root, skip_unreadable), the official number of training and test images together)
 BENCHMARKS: dict[str, tuple[Callable[[Path, bool], Dataset], int]] = {
@@ -36,14 +39,19 @@ BENCHMARKS: dict[str, tuple[Callable[[Path, bool], Dataset], int]] = {
 NAMES = tuple(BENCHMARKS)
 
 
-def load(dataset: str, root: Path, skip_unreadable: bool = False, reading: Reading | None = None) -> Dataset:
-    """A benchmark in NAMES, kept under `root`, or a folder or label file. Every image has been checked on return."""
-    data = read(dataset, root, skip_unreadable, reading or Reading())
+def load(
+    dataset: str, root: Path, skip_unreadable: bool = False, reading: Reading | None = None, trainable: bool = True
+) -> Dataset:
+    """A benchmark in NAMES, kept under `root`, or a folder or label file. Every image has been checked on return.
+
+    Unless it must be `trainable`, it may have one class, no test images, or a class with no training images.
+    """
+    data = read(dataset, root, skip_unreadable, reading or Reading(), trainable)
     note(summary(data))
     return data
 
 
-def read(dataset: str, root: Path, skip_unreadable: bool, reading: Reading) -> Dataset:
+def read(dataset: str, root: Path, skip_unreadable: bool, reading: Reading, trainable: bool = True) -> Dataset:
     """`load`, which says nothing if the data is sound."""
     path = Path(os.path.abspath(os.path.expanduser(dataset)))
     if dataset in BENCHMARKS or (path / "val/val_annotations.txt").exists():
@@ -59,8 +67,10 @@ def read(dataset: str, root: Path, skip_unreadable: bool, reading: Reading) -> D
     elif dataset and (path.is_dir() or path.is_file()):
         data = replace(own.load_own(path, skip_unreadable, reading), name=path.name if path.is_dir() else path.stem)
     else:
-        raise UserError(f"--dataset {dataset!r} is not a folder, a label file or one of: {', '.join(NAMES)}")
-    require_trainable(data, path)
+        kinds = f"a folder, a label file or one of: {', '.join(NAMES)}"
+        raise UserError(f"--dataset {dataset!r} is not {kinds}{did_you_mean(dataset, NAMES)}")
+    if trainable:
+        require_trainable(data, path)
     return data
 
 
@@ -88,3 +98,12 @@ def load_test_folder(name_or_folder: str, root: Path, skip_unreadable: bool = Fa
     if not name_or_folder or not path.is_dir():
         raise UserError(f"{name_or_folder!r} is not a folder or one of: {', '.join(imagenet.TEST_SETS)}")
     return replace(imagenet.test_folder(path, skip_unreadable), name=path.name)
+
+
+def load_unlabelled(folder: Path, skip_unreadable: bool = False) -> Images:
+    """The images at any depth in `folder`, all under the label 0."""
+    folder = folder.expanduser().resolve()
+    paths = list(map(str, find_images([folder])))
+    hashes, items = check(folder, paths, skip_unreadable), np.array(list(map(os.fsencode, paths)))
+    images = Images(torch.zeros(len(paths), dtype=torch.int64), None, items, items, hashes)
+    return images.take(torch.from_numpy(hashes != 0))

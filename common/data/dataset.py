@@ -44,6 +44,7 @@ class Dataset:
     complete: bool = False  # a named benchmark with its official number of images
     official_order: bool = True  # False where `train` is sorted by file name or by domain, or is a user's list
     layout: str = ""  # how a user's folder or file was read
+    official_split: bool = True  # False where `test` is the seeded share
     tested_on: str = "test"  # or "val", where the data has no test split
     unused: list["Row"] = field(default_factory=list)  # a validation split beside a test split, by absolute path
     left_out: dict[str, list[str]] = field(default_factory=dict)  # why: which files
@@ -113,9 +114,6 @@ def assemble(
         if rows[0].domain and (absent := sorted(set(range(len(classes))) - set(labels[inside].tolist()))):
             note(f"domain {name!r} has no images of: {', '.join(classes[label] for label in absent)}")
     train, test = concat([part.train for part in parts]), concat([part.test for part in parts])
-    if not len(test):
-        what = "images" if units is None else "units"
-        raise UserError(f"{folder} leaves no test images: give a test split, or two or more {what} of a class")
     if units is not None and (both := (is_test & torch.isin(units, units[~is_test])).nonzero()[:, 0].tolist()):
         note(f"{folder}: these units are in both train and {tested_on}: {some(_distinct(rows[i].unit for i in both))}")
     warn_of_blanks(paths, looks)
@@ -132,6 +130,7 @@ def assemble(
         groups=groups,
         domains=domains,
         official_order=source not in ("folder", "CSV file") and not domains,
+        official_split=official,
         tested_on=tested_on,
         unused=[row._replace(path=os.path.join(folder, row.path)) for row in unused],
         left_out={"missing or unreadable": unreadable} if unreadable else {},
@@ -148,7 +147,10 @@ def from_listing(listing: Listing, source: str, skip_unreadable: bool) -> Datase
 
 
 def require_trainable(dataset: Dataset, where: Path) -> None:
-    """Refuse a dataset with one class, or with a class that is tested but never trained."""
+    """Refuse a dataset with no test images, with one class, or with a class that is tested but never trained."""
+    if not len(dataset.test):
+        what = "images" if dataset.train.units is None else "units"
+        raise UserError(f"{where} leaves no test images: give a test split, or two or more {what} of a class")
     if len(dataset.classes) < 2:
         raise UserError(f"{where} has only the class {dataset.classes[0]!r}: a classifier needs two or more")
     trained = set(dataset.train.labels.tolist())

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data import Images
 from ..data.augment import eval_views
 from ..model import Classifier
 from ..train.batches import Feed
@@ -54,10 +55,14 @@ def accuracy(model: Classifier, feed: Feed, ten_crop: bool = False) -> float:
 
 
 def scores(model: Classifier, feed: Feed, groups: list[str]) -> dict[str, Any]:
+    return scores_of(outputs_of(model, feed).argmax(1), feed.images, groups)
+
+
+def scores_of(predicted: Tensor, images: Images, groups: list[str]) -> dict[str, Any]:
     """`accuracy`, and where the images have groups, that of each and of the worst."""
-    hits = outputs_of(model, feed).argmax(1) == feed.images.labels
+    hits = predicted == images.labels
     metrics: dict[str, Any] = {"accuracy": percent(hits)}
-    if (member := feed.images.groups) is not None:
+    if (member := images.groups) is not None:
         metrics["groups"] = {groups[group]: percent(hits[member == group]) for group in member.unique().tolist()}
         metrics["worst_group"] = min(metrics["groups"].values())
     return metrics

@@ -1,12 +1,13 @@
 """The baseline: a backbone, a linear head and cross-entropy. Every other method overrides what it changes."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..data import Dataset
+from ..data import Dataset, Images
 from ..devices import choose_device
 from ..files import digest
 from ..lms import resolve_lm
@@ -49,6 +50,9 @@ class Method(nn.Module):
     def build(self, spec: dict[str, Any]) -> Classifier:
         """Load its text and make its layers. Returns the model, whose `spec` it may add to."""
         return Classifier(spec, pretrained=self.args.pretrained)
+
+    def preview(self, features_of: Callable[[Images], Tensor], labelled: Images) -> None:
+        """Called before training, with the labelled images that it starts on and the pretrained backbone's features."""
 
     def forward(self, features: Tensor) -> Tensor:
         """Called once a training step, on the whole batch."""

@@ -11,12 +11,12 @@ from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import UserError
 from ..files import cached, digest
 from ..model import Classifier
-from ..model.backbones import pretrained_name, timm_model
+from ..model.backbones import pretrained_classifier, pretrained_name, weights_key
 from ..model.parts import Bridge
 from ..settings import Settings, flag, non_negative
 from ..text import embed_descriptions
@@ -26,19 +26,27 @@ from .base import Method, Outputs, description_settings, sentences
 TEMPERATURE = 0.07  # of the softmax over text cosines
 
 
-def imagenet_head(backbone: str) -> tuple[Tensor, list[str]]:
-    """The weights of the pretrained classifier, and the name and definition of each row's class."""
+def imagenet_rows(backbone: str) -> Tensor:
+    """The weights of the backbone's ImageNet classifier: empty if it has none."""
     from safetensors.torch import load_file, save_file
-    from timm.data import ImageNetInfo, infer_imagenet_subset
 
     def write(path: Path) -> None:
-        with torch.random.fork_rng([]):
-            head = timm_model(backbone, pretrained=True).get_classifier()
-        if not isinstance(head, nn.Linear) or not infer_imagenet_subset({"num_classes": head.out_features}):
-            raise UserError(f"--method bridge needs an ImageNet classifier, which {backbone} lacks: try resnet18")
-        save_file({"weight": head.weight.detach()}, path)
+        from timm.data import infer_imagenet_subset
 
-    weight = load_file(cached(f"heads/{digest(backbone)}.safetensors", write))["weight"]
+        with torch.random.fork_rng([]):
+            weight = pretrained_classifier(backbone)
+        usable = weight is not None and infer_imagenet_subset({"num_classes": len(weight)})
+        save_file({"weight": cast(Tensor, weight).contiguous() if usable else torch.empty(0, 0)}, path)
+
+    return load_file(cached(f"heads/{digest(weights_key(backbone))}.safetensors", write))["weight"]
+
+
+def imagenet_head(backbone: str) -> tuple[Tensor, list[str]]:
+    """The weights of the pretrained classifier, and the name and definition of each row's class."""
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    if not len(weight := imagenet_rows(backbone)):
+        raise UserError(f"--method bridge needs an ImageNet classifier, which {backbone} lacks: try resnet18")
     info = ImageNetInfo(str(infer_imagenet_subset({"num_classes": len(weight)})))
     return weight, [info.index_to_description(index, detailed=True) for index in range(len(weight))]
 

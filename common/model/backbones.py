@@ -1,12 +1,15 @@
 """Image encoders with one interface: pixels in [0,1] to tokens [N, T, width], and tokens to pooled features."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..errors import UserError
+from ..errors import UserError, did_you_mean
+from ..text.hub import local_hash, read_config, weight_files
+from .hub_net import IMAGENET_MEAN, IMAGENET_STD, build_hub_net, classifier_rows, preprocessing, vision_config
 
 MOST_PIXELS = 2048  # along an image's side
 # name: (block, blocks a stage, stem width). From scratch they have the paper's 3x3 stride-1 stem and no max-pool.
@@ -21,6 +24,8 @@ WEIGHTS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.tv_in1k", **VIT
 
 class Backbone(nn.Module):
     """`net` has timm's `forward_features` and `forward_head`. `stages` names its blocks, in order."""
+
+    architecture: dict[str, Any] | None = None  # of one from the hub or a folder: what rebuilds it without either
 
     def __init__(self, net: Any, image_size: int, stages: list[str], mean: tuple, std: tuple) -> None:
         super().__init__()
@@ -83,37 +88,120 @@ def pretrained_name(name: str) -> str:
     return WEIGHTS.get(name, name)
 
 
-def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+def source_of(name: str) -> str | None:
+    """The hub id or folder that `--backbone` names, or None for one of timm's or this project's names."""
+    source = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
+    if name in RESNETS or name in VITS:
+        return None
+    if source != name or "/" in name or Path(name, "config.json").is_file():
+        return str(Path(source).expanduser()) if source.startswith("~") else source
+    return None
+
+
+def is_timm(source: str) -> bool:
+    return "model_type" not in read_config(source) and "architecture" in read_config(source)
+
+
+def weights_key(name: str) -> str:
+    """Tells one backbone's pretrained weights from another's, even where a folder's files were replaced."""
+    source = source_of(name)
+    return local_hash(source) if source and Path(source).is_dir() else name
+
+
+def require_known(name: str) -> None:
     import timm
 
     if not timm.is_model(name):
-        raise UserError(f"--backbone {name} is unknown: use {', '.join([*RESNETS, *VITS])} or a timm model's name")
+        choices = f"{', '.join([*RESNETS, *VITS])}, a timm name, a hub id or a model's folder"
+        guess = did_you_mean(name, [*RESNETS, *VITS, *timm.list_models()])
+        raise UserError(f"--backbone {name} is unknown: use {choices}{guess}")
+
+
+def timm_config(name: str) -> dict[str, Any]:
+    import timm
+
+    if source := source_of(name):
+        return read_config(source).get("pretrained_cfg", read_config(source))
+    require_known(name)
     try:
-        return timm.create_model(name, pretrained=pretrained, **options)
+        config = timm.models.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise UserError(f"--backbone {name} is unknown: {error}") from None
+    return config.to_dict() if config else {}
+
+
+def own_size(name: str) -> int:
+    """The image size that the backbone's weights were trained at."""
+    source = source_of(name)
+    if source and not is_timm(source):
+        return preprocessing(source)[0]
+    return timm_config(pretrained_name(name)).get("input_size", [224])[-1]
+
+
+def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+    import timm
+
+    source = source_of(name)
+    if not source:
+        require_known(name)
+    place = f"local-dir:{weight_files(source)[0].parent}" if source else name
+    try:
+        return timm.create_model(place, pretrained=pretrained, **options)
     except Exception as error:  # timm and the hub's client share no error type
         cause = str(error).strip().partition("\n")[0]
         remedy = "check the name and the network, or run `langguide prepare` where there is one"
         raise UserError(f"--backbone {name} could not be loaded ({cause}): {remedy}") from None
 
 
+def pretrained_classifier(name: str) -> Tensor | None:
+    """The weights of the linear layer that follows the backbone's pooled features, if it has one."""
+    source = source_of(name)
+    if source and not is_timm(source):
+        return classifier_rows(source)
+    head = timm_model(name, pretrained=True).get_classifier()
+    return head.weight.detach() if isinstance(head, nn.Linear) else None
+
+
+def checked(name: str, net: Any, image_size: int, mean: tuple, std: tuple) -> Backbone:
+    info = getattr(net, "feature_info", [])
+    try:
+        return Backbone(net, image_size, [stage["module"] for stage in getattr(info, "info", info)], mean, std)
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"--backbone {name} cannot take {image_size} px ({error}): change --image-size") from None
+
+
+def rebuild_backbone(name: str, image_size: int, architecture: dict[str, Any]) -> Backbone:
+    """A backbone from the hub or a folder, ready for its stored weights and normalisation."""
+    if "transformers" in architecture:
+        net = build_hub_net(architecture["transformers"], None)
+    else:
+        import timm
+
+        options = {key: value for key, value in architecture["options"].items() if not key.startswith("pretrained")}
+        net = timm.models.model_entrypoint(architecture["timm"])(pretrained=False, **options)
+    return checked(name, net, image_size, IMAGENET_MEAN, IMAGENET_STD)
+
+
 def build_backbone(name: str, image_size: int, pretrained: bool) -> Backbone:
     if name in RESNETS:
         stages = [f"layer{stage}" for stage in (1, 2, 3, 4)]
-        mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-        return Backbone(SmallImageResNet(*RESNETS[name]), image_size, stages, mean, std)
-
-    import timm
+        return Backbone(SmallImageResNet(*RESNETS[name]), image_size, stages, IMAGENET_MEAN, IMAGENET_STD)
+    source = source_of(name)
+    if source and not is_timm(source):
+        config = vision_config(source)
+        net = build_hub_net(config, source if pretrained else None)
+        backbone = checked(name, net, image_size, *preprocessing(source)[1:])
+        backbone.architecture = {"transformers": config}
+        return backbone
 
     options: dict[str, Any] = {"num_classes": 0}
     if name in VITS:
         name, options["patch_size"] = VITS[name], min(16, max(2, image_size // 8))  # 4 at 32 px, 16 at 224
-    config = timm.models.get_pretrained_cfg(name.partition(".")[0])
-    if config and config.fixed_input_size:
+    if timm_config(name).get("fixed_input_size"):
         options["img_size"] = image_size
     net = timm_model(name, pretrained, **options)
-    info = getattr(net, "feature_info", [])
-    stages = [stage["module"] for stage in getattr(info, "info", info)]
-    try:
-        return Backbone(net, image_size, stages, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"--backbone {name} cannot take {image_size} px ({error}): change --image-size") from None
+    backbone = checked(name, net, image_size, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
+    if source:
+        config = read_config(source)
+        backbone.architecture = {"timm": config["architecture"], "options": config.get("model_args", {}) | options}
+    return backbone

@@ -4,15 +4,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import UserError
 from ..files import atomic, read_json, write_json
 from ..text import build_block
-from .backbones import MOST_PIXELS, build_backbone
+from .backbones import MOST_PIXELS, build_backbone, rebuild_backbone
+from .hub_net import HubNet
 from .parts import Bridge, neck
 
-FORMAT = 1
+FORMAT = 2  # adds `architecture` and `linear`. A model with neither is written as format 1
+HUB_WEIGHTS = "backbone.net.model."
 DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 NO_PARTS = {"bridge": False, "imlg": None, "block_width": None, "block": None}
 
@@ -27,12 +30,18 @@ class Classifier(nn.Module):
         super().__init__()
         spec = NO_PARTS | spec
         self.spec, self.classes, self.image_size = spec, spec["classes"], spec["image_size"]
-        self.backbone = build_backbone(spec["backbone"], self.image_size, pretrained)
+        if "architecture" in spec:
+            self.backbone = rebuild_backbone(spec["backbone"], self.image_size, spec["architecture"])
+        else:
+            self.backbone = build_backbone(spec["backbone"], self.image_size, pretrained)
+            if self.backbone.architecture:
+                spec["architecture"] = self.backbone.architecture
         width = self.backbone.pooled_width
         self.head = nn.Linear(width, len(self.classes))
         self.bridge = Bridge(len(self.classes), width) if spec["bridge"] else None
         if spec["freeze"]:
             self.backbone.requires_grad_(False).eval()
+        if spec["freeze"] and not spec.get("linear"):
             last = nn.Linear(width, width)
             nn.init.zeros_(last.weight)
             nn.init.zeros_(last.bias)
@@ -62,6 +71,8 @@ class Classifier(nn.Module):
         """What the head sees. A frozen backbone's pooled features, [N, D], may stand in for the images."""
         if self.spec["freeze"]:
             pooled = images if images.ndim == 2 else self.backbone.pool(self.backbone(images))
+            if self.spec.get("linear"):
+                return F.normalize(pooled)
             return self.neck((pooled + self.adapter(pooled))[:, None])[:, 0]
         tokens = self.backbone(images)
         if self.spec["imlg"] == "one-token":
@@ -76,11 +87,23 @@ class Classifier(nn.Module):
 def save_model(model: Classifier, folder: Path) -> None:
     from safetensors.torch import save
 
-    # Copies, since safetensors refuses weights that layers share.
-    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    weights = model.state_dict()
+    if isinstance(net := model.backbone.net, HubNet):
+        weights = {name: tensor for name, tensor in weights.items() if not name.startswith(HUB_WEIGHTS)}
+        weights |= {HUB_WEIGHTS + name: tensor for name, tensor in net.to_stored().items()}
     with atomic(folder / "model.safetensors") as partial:
-        partial.write_bytes(save(weights))
-    write_json(folder / "model.json", {"format": FORMAT, **model.spec})
+        # Copies, since safetensors refuses weights that layers share.
+        partial.write_bytes(save({name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}))
+    version = FORMAT if model.spec.keys() & {"architecture", "linear"} else 1
+    write_json(folder / "model.json", {"format": version, **model.spec})
+
+
+def load_weights(model: Classifier, weights: dict[str, Tensor]) -> None:
+    if isinstance(net := model.backbone.net, HubNet):
+        names = [name for name in weights if name.startswith(HUB_WEIGHTS)]
+        stored = {name.removeprefix(HUB_WEIGHTS): weights.pop(name) for name in names}
+        weights |= {HUB_WEIGHTS + name: tensor for name, tensor in net.from_stored(stored).items()}
+    model.load_state_dict(weights)
 
 
 def checked_spec(path: Path) -> dict[str, Any]:
@@ -102,6 +125,8 @@ def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifie
 
     folder = Path(run)
     if not (folder / "model.json").is_file():
+        if (folder / "predictions.json").is_file():
+            raise UserError(f"{folder} kept no model: `langguide iid` with its settings trains it again, and keeps it")
         raise UserError(f"{folder} has no model.json: give the folder that a finished training run printed")
     room = (folder / "model.safetensors").stat().st_size + 50_000_000  # and some for layers that are built and dropped
 
@@ -114,7 +139,8 @@ def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifie
         spec = checked_spec(folder / "model.json")
         with torch.random.fork_rng([]), nn.modules.module.register_module_parameter_registration_hook(count):
             model = Classifier(spec, spec["block"] and build_block(spec["block"]))
-        model.load_state_dict(load_file(folder / "model.safetensors"))
+        with torch.random.fork_rng([]):
+            load_weights(model, load_file(folder / "model.safetensors"))
     except (*DAMAGE, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"the model in {folder} is damaged ({cause}): train it again with --overwrite") from None

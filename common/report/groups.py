@@ -49,8 +49,9 @@ def group_of(record: Record, path: Path) -> Group:
         for key, kind in {"dataset": str, "method": str, "seed": int, "changed": list, "tasks": list}.items():
             if not isinstance(config.get(key), kind):
                 raise ValueError(f"its setting {key} is {config.get(key)!r}")
-        metrics = dict(flattened({"accuracy": None} | record["metrics"]))
-        if "accuracy" not in metrics:
+        untested = config.get("test_images") == 0  # `fit` can work without images
+        metrics = {} if untested else dict(flattened({"accuracy": None} | record["metrics"]))
+        if "accuracy" not in metrics and not untested:
             raise ValueError("its metric accuracy is not one number")
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error})") from None
@@ -60,7 +61,7 @@ def group_of(record: Record, path: Path) -> Group:
     if "label_ratio" in config and not (config["label_ratio"] or config.get("labels_per_class")):
         settings["data_hash"] = config.get("data_hash")  # a file chose the labelled images, and not the seed
     seed, changed = config["seed"], list(map(str, config["changed"]))
-    warning = chance_warning(record, path.parent)
+    warning = metrics and chance_warning(record, path.parent)
     at_chance = {seed: warning} if warning else {}
     return Group(settings, changed, {seed: metrics}, {seed: path.parent}, {seed: record["env"]}, at_chance)
 

@@ -10,7 +10,7 @@ from .formats import print_line, print_table, shown_as
 from .groups import CHANCE_MARK, Group, described, mean_and_sd, spread, told_apart
 from .paper import PLAIN, departures, unusual
 
-HEADLINES = re.compile(r"accuracy|worst_group|forgetting|(robust|stylized)/.*|ood/.*/accuracy")
+HEADLINES = re.compile(r"accuracy|worst_group|forgetting|(text|labels)_alone/accuracy|(robust|stylized)/.*|ood/.*/accuracy")
 CSV_HEADER = ["experiment", "dataset", "preset", "method", "settings", "metric", "mean", "sd", "n", "at_chance"]
 
 
@@ -18,7 +18,7 @@ def sections(groups: list[Group]) -> dict[tuple[str, ...], list[tuple[str, str, 
     """By experiment, dataset and preset: each group, after its method and what is special about it."""
     members: dict[tuple[str, ...], list[Group]] = {}
     for group in groups:
-        key = tuple(str(group.settings[name]) for name in ("experiment", "dataset", "preset"))
+        key = tuple(str(group.settings[name] or "") for name in ("experiment", "dataset", "preset"))
         members.setdefault(key, []).append(group)
     rows = {}
     for key, section in sorted(members.items()):
@@ -67,11 +67,12 @@ def print_summary(groups: list[Group], form: str) -> None:
         labels = ["method", "settings"] if any(special for _, special, _ in rows) else ["method"]
         titles = [re.sub("[/_]", " ", name.removeprefix("ood/").removesuffix("/accuracy")) for name in metrics]
         members = [group for *_, group in rows]
-        lines = zip(*(column_of(members, name) for name in metrics))
-        body = [[*label[: len(labels)], *cells, len(group.metrics)] for (*label, group), cells in zip(rows, lines)]
-        title = f"{experiment} on {dataset}, preset {preset}"
-        if preset != "paper" or not all(group.settings.get("full_dataset") for group in members):
-            title += " (not comparable with the papers)"
+        lines = zip(rows, *(column_of(members, name) for name in metrics))
+        body = [[*label[: len(labels)], *cells, len(group.metrics)] for (*label, group), *cells in lines]
+        title = f"{experiment} on {dataset}"
+        if experiment != "fit":
+            comparable = preset == "paper" and all(group.settings.get("full_dataset") for group in members)
+            title += f", preset {preset}{'' if comparable else ' (not comparable with the papers)'}"
         print_line(title, form)
         print_table([*labels, *titles, "n"], body, form, left=len(labels))
         warnings = [text for group in members for text in group.at_chance.values()]

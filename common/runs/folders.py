@@ -25,6 +25,7 @@ from .environment import check_source, environment
 # What can change under the same flags and images. These came after the first release, whose runs must still be found,
 # so they are outside the key, and checked whenever a run is reused or resumed.
 CHECKED = {"lm_hash": "the --lm folder", "concept_lm_hash": "the --concept-lm folder"}
+CHECKED |= {"backbone_hash": "the --backbone folder"}
 CHECKED |= {"names_hash": "the names of the dataset's groups or domains", "adain_hash": "AdaIN's weights under --data"}
 UNKEYED = ("changed", "dataset_hash", "adamw", *CHECKED)
 STAGE = ".new"  # inside a finished run's folder: the run that will replace it
@@ -41,6 +42,7 @@ class Run(Generic[S]):
     started: float = field(default_factory=time.monotonic)
     config: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # by file name; drawn after the result
+    keeps_model: bool = True
 
     @property
     def checkpoint(self) -> Path:

@@ -3,8 +3,6 @@
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +11,23 @@ from safetensors import SafetensorError
 from ..errors import UserError
 from .hub import SMALL_FILES, folder, read_config, weight_files
 
-CLIP_TYPES = ("clip", "clip_text_model")
+CLIP_TYPES, SIGLIP_TYPES = ("clip", "clip_text_model"), ("siglip", "siglip_text_model")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Or transformers would list every tensor of an unused head, decoder or tower."""
+    from transformers import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
 @contextmanager
@@ -22,30 +36,19 @@ def loading(model: str) -> Iterator[str]:
     read_config(model)
     weight_files(model)
     path = folder(model, SMALL_FILES)
-    from transformers import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()  # It would list every tensor of the unused head, decoder or image tower.
     try:
-        yield str(path)
-    except (OSError, ValueError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
+        with quiet():
+            yield str(path)
+    except (OSError, KeyError, ValueError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
         reason = str(error).partition("\n")[0]
-        raise UserError(f"cannot load language model {model} ({reason}): check its files, or pass another") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+        raise UserError(f"cannot load the model {model} ({reason}): check its files, or pass another") from error
 
 
 def load_encoder(model: str) -> tuple[Any, Any]:
-    """The tokenizer and the float32 network that reads text: T5's encoder, CLIP's text tower, else the bare model."""
+    """The tokenizer and the float32 network that reads text: T5's encoder, a text tower, else the bare model."""
     with loading(model) as path:
         import transformers
 
-        only_pieces = any(Path(path).glob("*.model")) and not Path(path, "tokenizer.json").exists()
-        if only_pieces and not (find_spec("sentencepiece") and transformers.utils.is_protobuf_available()):
-            raise UserError(f"the tokenizer of {model} needs an extra: pip install sentencepiece protobuf")
         config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:  # What transformers makes up if files are missing.
@@ -57,6 +60,8 @@ def load_encoder(model: str) -> tuple[Any, Any]:
             network, width = transformers.CLIPTextModelWithProjection, config.projection_dim
             config = config.get_text_config()
             config.projection_dim = width  # The text half of a two-tower config may hold a stale default.
+        elif config.model_type in SIGLIP_TYPES:
+            network, config = transformers.SiglipTextModel, config.get_text_config()
         encoder, report = network.from_pretrained(
             path, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )

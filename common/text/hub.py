@@ -1,8 +1,9 @@
-"""A language model's files, from a local folder or the hub, and the cache of what is computed from them."""
+"""A pretrained model's files, from a local folder or the hub, and the cache of what is computed from them."""
 
 import json
 from collections.abc import Callable
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..errors import UserError
-from ..files import cached, digest, file_hash, stamps
+from ..errors import UserError, note
+from ..files import cached, digest, file_hash, read_json, stamps
 from ..lms import LMS
 
 CACHE_FORMAT = 1  # Raise it with any change to what is computed from a model.
@@ -31,43 +32,45 @@ def folder(model: str, patterns: list[str]) -> Path:
     import huggingface_hub as hub
 
     try:
-        for file in hub_files(model):
+        for file, size in hub_files(model).items():
             if any(fnmatch(file, pattern) and file.count("/") == pattern.count("/") for pattern in patterns):
+                if size > 1e7 and not hub.try_to_load_from_cache(model, file):
+                    note(f"downloading {size / 1e6:,.0f} MB, once: {file} of {model}")
                 hub.hf_hub_download(model, file)
         return Path(hub.snapshot_download(model, allow_patterns=[], local_files_only=True))
     except hub.errors.GatedRepoError as error:
         raise UserError(
-            f"language model {model} is gated: accept its licence on its Hugging Face page, then run `hf auth login`"
+            f"the model {model} is gated: accept its licence on its Hugging Face page, then run `hf auth login`"
         ) from error
     except (hub.errors.RepositoryNotFoundError, hub.errors.HFValidationError) as error:
-        raise UserError(
-            f"language model '{model}' is not a folder, a public hub id or a short name ({', '.join(LMS)}); "
-            "for a private model, run `hf auth login`"
-        ) from error
+        others = "" if "/" in model else f", nor a short name ({', '.join(LMS)})"
+        remedy = "for a private model, run `hf auth login`"
+        raise UserError(f"the model '{model}' is not a folder or a public hub id{others}; {remedy}") from error
     except Exception as error:
         if getattr(error, "errno", None):  # A full or read-only disk speaks for itself.
             raise
-        raise UserError(f"cannot download language model {model}: {UNREACHABLE}") from error
+        raise UserError(f"cannot download the model {model}: {UNREACHABLE}") from error
 
 
-def hub_files(model: str) -> list[str]:
-    """The model's files on the hub. Empty if the hub does not answer, so that earlier downloads serve without delay."""
+@cache
+def hub_files(model: str) -> dict[str, int]:
+    """The size of each file on the hub. Empty if it does not answer, so that earlier downloads serve without delay."""
     import huggingface_hub as hub
 
     try:
-        return [file.rfilename for file in hub.model_info(model, timeout=10).siblings or []]
+        files = hub.model_info(model, timeout=10, files_metadata=True).siblings or []
     except (hub.errors.RepositoryNotFoundError, hub.errors.HFValidationError):
         raise
     except Exception:  # Network errors have no common type across the hub's HTTP clients.
-        return []
+        return {}
+    return {file.rfilename: file.size or 0 for file in files}
 
 
-def read_config(model: str) -> dict[str, Any]:
-    path = folder(model, ["config.json"]) / "config.json"
+def read_config(model: str, file: str = "config.json") -> dict[str, Any]:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"{model} has no readable config.json: pass a model saved by `save_pretrained`") from error
+        return dict(read_json(folder(model, [file]) / file))
+    except (OSError, TypeError, ValueError) as error:
+        raise UserError(f"{model} has no readable {file}: pass a model saved by `save_pretrained`") from error
 
 
 def weight_files(model: str, wanted: Callable[[str], object] = bool) -> list[Path]:

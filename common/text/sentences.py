@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from ..errors import UserError, note
 from ..lms import LMS, resolve_lm
-from .encoders import CLIP_TYPES, load_encoder, loading
+from .encoders import CLIP_TYPES, SIGLIP_TYPES, load_encoder, loading
 from .hub import cached_tensors, permute, read_config
 
 
@@ -23,11 +24,15 @@ def embed_descriptions(
     model, texts = resolve_lm(model), list(sentences)
 
     def compute() -> dict[str, Tensor]:
-        embed = _embed_clip if read_config(model).get("model_type") in CLIP_TYPES else _embed
+        embed = _embed_tower if has_text_tower(model) else _embed
         note(f"embedding {len(texts)} descriptions with {model}")
         return {"text": embed(texts, model, permuted, device).cpu()}
 
     return cached_tensors("sentences", model, (texts, permuted), compute)["text"]
+
+
+def has_text_tower(model: str) -> bool:
+    return read_config(model).get("model_type") in CLIP_TYPES + SIGLIP_TYPES
 
 
 def _embed(texts: list[str], model: str, permuted: bool, device: torch.device | str) -> Tensor:
@@ -42,12 +47,16 @@ def _embed(texts: list[str], model: str, permuted: bool, device: torch.device | 
     return encoder.encode(texts, convert_to_tensor=True, show_progress_bar=False, device=str(device))
 
 
-def _embed_clip(texts: list[str], model: str, permuted: bool, device: torch.device | str) -> Tensor:
-    """CLIP's projected end-of-text vector, without building the image tower."""
+def _embed_tower(texts: list[str], model: str, permuted: bool, device: torch.device | str) -> Tensor:
+    """The vector that CLIP or SigLIP matches with an image's, without building the image tower."""
     tokenizer, encoder = load_encoder(model)
     if permuted:
         permute(dict(encoder.named_parameters()))
     options = {"padding": True, "truncation": True, "max_length": encoder.config.max_position_embeddings}
-    batches = (tokenizer(texts[i : i + 32], return_tensors="pt", **options) for i in range(0, len(texts), 32))
+    output = "text_embeds"
+    if encoder.config.model_type in SIGLIP_TYPES:  # trained on lower case, and read at the last padded position
+        texts, options["padding"], output = [text.lower() for text in texts], "max_length", "pooler_output"
+    starts = tqdm(range(0, len(texts), 32), "text", delay=2, leave=False, disable=None)
+    batches = (tokenizer(texts[i : i + 32], return_tensors="pt", **options) for i in starts)
     encoder.to(device)
-    return torch.cat([encoder(batch["input_ids"].to(device)).text_embeds for batch in batches])
+    return torch.cat([encoder(batch["input_ids"].to(device))[output] for batch in batches])

@@ -1,6 +1,7 @@
 """Batches, the learner, and the one loop that trains it."""
 
-from .batches import Feed, cycled, feed_for, shuffled
+from .batches import Feed, cycled, shuffled
+from .features import feed_for
 from .learner import Learner, fill_caches, train_once
 from .loop import fit, fit_supervised
 

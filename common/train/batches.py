@@ -11,14 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
-from tqdm import tqdm
 
 from ..data import Images
-from ..data.augment import eval_views
-from ..devices import autocast, precision_name
-from ..errors import STOPS, UserError, note
-from ..files import cached, digest
-from ..model import Classifier
+from ..errors import STOPS, UserError
 from ..ranks import gather, shard, world_size
 
 HOST_BYTES = 2 << 30  # the most that one set of images may take in main memory; on a GPU, a quarter of what is free
@@ -110,28 +105,6 @@ class Feed:
             pixels = 1 << (17 if self.device.type == "cpu" else 21)
             most = min(most, max(8, pixels // self.size**2))
         return self.batches(torch.arange(len(self)).split(most))
-
-
-def feed_for(model: Classifier, images: Images, precision: torch.dtype = torch.float32) -> Feed:
-    """What `model` trains and is scored on: pixels, or a frozen backbone's features, computed once at `precision`."""
-    from safetensors.torch import load_file, save_file
-
-    device, size = model.device, model.spec["stored_size"]
-    if not model.spec["freeze"]:
-        return Feed(images, size, device)
-
-    @torch.no_grad()
-    def write(path: os.PathLike) -> None:
-        note(f"computing {model.spec['backbone']} features of {len(images):,} images, once")
-        order = torch.arange(len(images)).split(32)
-        batches = tqdm(streamed(images, size, order, device), "features", len(order), leave=False, disable=None)
-        with autocast(device, precision):
-            features = [model.backbone.pool(model.backbone(eval_views(batch, size)[0])).cpu() for batch in batches]
-        save_file({"features": torch.cat(features).float()}, path)
-
-    key = digest(model.spec["backbone"], size, images.fingerprint)
-    path = cached(f"features/{key}-{precision_name(precision)}.safetensors", write)
-    return Feed(images, size, device, load_file(path)["features"].to(device))
 
 
 def shuffled(count: int, batch_size: int, *seed: int) -> list[Tensor]:

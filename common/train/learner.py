@@ -14,8 +14,9 @@ from ..methods import REGISTRY, Outputs
 from ..ranks import gather, shard
 from ..recipes import run_config
 from ..runs import Run, run_once
+from ..runs.inputs import save_inputs
 from ..settings import S, Settings
-from .batches import feed_for
+from .features import features_of, feed_for
 
 
 class Learner(nn.Module):
@@ -67,6 +68,9 @@ def train_once(
 
     def start(run: Run[S]) -> dict[str, Any]:
         run.env |= {"data_source": data.source, "classes": len(data.classes)}
-        return work(run, Learner(args, data).to(run.device))
+        save_inputs(run.folder, args, images[0])
+        learner = Learner(args, data).to(run.device)
+        learner.method.preview(lambda sample: features_of(learner.model, sample, run.precision), images[0][0])
+        return work(run, learner)
 
     return run_once(args, experiment, run_config(args, data, *images) | protocol, start, *tags)

@@ -95,7 +95,7 @@ def fit(
             save_if_due()
     require_finite(sum((parameter.sum() for parameter in learner.parameters()), total), step, args)
     learner.eval()
-    if rank() == 0:
+    if rank() == 0 and run.keeps_model:
         save_model(learner.model, run.folder)
 
 

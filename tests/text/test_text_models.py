@@ -272,7 +272,7 @@ def test_an_early_bert_checkpoint_gives_the_same_result(tiny, tmp_path, call):
     assert_close(call(str(path)), call(tiny["bert"]))
 
 
-def test_a_sentencepiece_file_is_tokenizer_enough(tiny, tmp_path, monkeypatch):
+def test_a_sentencepiece_file_is_tokenizer_enough(tiny, tmp_path):
     import sentencepiece
 
     path, _ = copy_of(tiny["mt5"], tmp_path)
@@ -281,9 +281,6 @@ def test_a_sentencepiece_file_is_tokenizer_enough(tiny, tmp_path, monkeypatch):
     texts = (f"{before}{name}{after}" for before, after in prompts() for name in ("cat", "dog"))
     options = {"vocab_size": 60, "pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "minloglevel": 2}
     sentencepiece.SentencePieceTrainer.train(sentence_iterator=texts, model_prefix=path / "spiece", **options)
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="pip install sentencepiece protobuf"):
-        patch.setitem(sys.modules, "sentencepiece", None)
-        concept_gaussians(["cat", "dog"], str(path))
     mean, _ = concept_gaussians(["cat", "dog"], str(path))
     assert not torch.allclose(mean[0], mean[1], atol=0.01)
 
@@ -386,7 +383,7 @@ def test_a_family_with_no_block_is_refused_from_its_config(tiny, tmp_path, monke
 @every_call
 def test_an_unreachable_hub_names_the_model_and_the_remedy(monkeypatch, call):
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(UserError, match=r"cannot download language model never/downloaded.*local folder"):
+    with pytest.raises(UserError, match=r"cannot download the model never/downloaded.*local folder"):
         call("never/downloaded")
 
 

@@ -1,0 +1,26 @@
+"""A run's model as one ONNX file, with its preprocessing and class names inside.
+
+    langguide export runs/fit/RUN --out classifier.onnx
+
+The input `images` is uint8 RGB, [batch, height, width, 3], of any size. The outputs are `logits` and `probabilities`,
+and the metadata entry `classes` is a JSON list of their names. The file's path is printed last.
+"""
+
+import argparse
+from pathlib import Path
+
+from ..errors import UserError, printable
+from ..model import load_model
+from ..model.export import export_onnx
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=Path, metavar="RUN", help="the folder that a run printed")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: RUN/model.onnx")
+    args = parser.parse_args(argv)
+    path = args.out or args.run / "model.onnx"
+    if path.suffix != ".onnx" or path.is_dir():
+        raise UserError(f"--out {path} must name a file that ends in .onnx")
+    export_onnx(load_model(args.run), path)
+    print(printable(str(path)))

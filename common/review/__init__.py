@@ -1,0 +1,1 @@
+"""What a finished run gets right and wrong, as tables and as a page."""

@@ -1,0 +1,60 @@
+"""What a run folder says of its images. It stays out of result.json, which is shared and holds no paths."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data import NAMES, Images
+from ..errors import UserError
+from ..files import read_json, write_json
+from ..ranks import rank
+
+FORMAT = 1
+
+
+def save_inputs(folder: Path, args: Any, train: list[Images]) -> None:
+    """data.json: the flags that read the dataset again from anywhere, and the hashes of the training images."""
+
+    def anchored(path: Path | str | None) -> str | None:
+        return os.path.abspath(os.path.expanduser(path)) if path else None
+
+    flags = {name: anchored(getattr(args, name)) for name in ("data", "images", "class_names")}
+    flags |= {name: getattr(args, name) for name in ("columns", "skip_unreadable")}
+    flags["dataset"] = args.dataset if args.dataset in NAMES else anchored(args.dataset)
+    hashes = b"".join(images.hashes.astype(">u8").tobytes() for images in train).hex()
+    if rank() == 0:
+        write_json(folder / "data.json", {"format": FORMAT, "flags": flags, "trained_on": hashes})
+
+
+def read_inputs(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
+    """The flags and the hashes. A run of the first release has neither."""
+    if not (path := folder / "data.json").exists():
+        return {}, np.empty(0, np.uint64)
+    try:
+        stored = read_json(path, 256)
+        flags = dict(stored["flags"])
+        flags |= {name: flags[name] and Path(flags[name]) for name in ("data", "images", "class_names")}
+        flags |= {"columns": [(str(role), str(name)) for role, name in flags["columns"] or []]}
+        flags["dataset"] = flags["dataset"] and str(flags["dataset"])
+        return flags, np.frombuffer(bytes.fromhex(stored["trained_on"]), ">u8").astype(np.uint64)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is damaged ({error}): delete it, and give the dataset") from None
+
+
+def save_predictions(folder: Path, predicted: Tensor) -> None:
+    """predictions.json: the label given to each test image, in their order."""
+    if rank() == 0:
+        write_json(folder / "predictions.json", {"format": FORMAT, "labels": predicted.tolist()})
+
+
+def read_predictions(folder: Path, count: int) -> Tensor | None:
+    if not (path := folder / "predictions.json").exists():
+        return None
+    try:
+        return torch.tensor(read_json(path, 256)["labels"], dtype=torch.int64).view(count)
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is damaged ({error}): --overwrite runs it again") from None

@@ -18,7 +18,9 @@ def command() -> None:
     elif name in ("-h", "--help"):
         print(f"usage: langguide COMMAND [--help]\n\n{about}")
     else:
-        sys.exit(f"error: {name!r} is not a command{did_you_mean(name, EXPERIMENTS | TOOLS) or '.'} These are:\n{about}")
+        sys.exit(
+            f"error: {name!r} is not a command{did_you_mean(name, EXPERIMENTS | TOOLS) or '.'} These are:\n{about}"
+        )
 
 
 if __name__ == "__main__":

@@ -97,7 +97,9 @@ class Data(Section):
 class Training(Section):
     """training (a flag that is left out takes the preset's value)"""
 
-    backbone: str = flag(help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small, a timm name, hub id or folder")
+    backbone: str = flag(
+        help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small, a timm name, hub id or folder"
+    )
     pretrained: bool = flag(action=on_or_off, help="start from the backbone's ImageNet weights")
     freeze: bool = flag(action=on_or_off, default=False, help="compute pretrained features once, and train an adapter")
     epochs: int = flag(type=whole(1, 100_000))

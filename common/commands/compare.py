@@ -103,7 +103,9 @@ def main(argv: list[str] | None = None) -> None:
     form, scored = flags.format, f"{len(data.test):,} {'held-out training' if flags.val_fraction else 'test'} images"
     tuning = f"rates chosen on {len(held_out.test):,} held-out training images" if held_out else "no rate was tuned"
     print_line(f"{data.name}: {scored}, {flags.seeds} seeds, {tuning}", form)
-    print_results(found, {arm: control for arm, control in controls.items() if {arm, control} <= set(found)}, data, form)
+    print_results(
+        found, {arm: control for arm, control in controls.items() if {arm, control} <= set(found)}, data, form
+    )
     for line in left_out.values():
         print_line(line, form)
     usable = [arm for arm in found if arm in ("baseline", "fit, no text", *controls)]

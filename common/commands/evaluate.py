@@ -57,7 +57,9 @@ def main(argv: list[str] | None = None) -> None:
         raise UserError(f"{args.run} was trained on every image of {data.name}: give another DATASET")
     images = relabelled(images, data, model.classes)
 
-    found = review(outputs_of(model, Feed(images, model.spec["stored_size"], model.device)), images, model.classes, data.groups)
+    found = review(
+        outputs_of(model, Feed(images, model.spec["stored_size"], model.device)), images, model.classes, data.groups
+    )
     title = f"{model.spec['method']} on {data.name}"
     page = render(found, images, model.classes, title, f"{args.run.resolve().name}, with {model.spec['backbone']}")
     folder = args.out or args.run / f"evaluation-{slug(data.name)}"

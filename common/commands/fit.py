@@ -41,8 +41,12 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--no-test", action="store_true", help="learn from the test images too, and so measure nothing")
     add("--backbone", default=BACKBONE, help=f"a hub id, folder or timm name (default: {BACKBONE}, 813 MB)")
     add("--text-control", choices=["shuffled"], help="a control: deal the text to the wrong classes")
-    add_settings(parser.add_argument_group("data"), "data", *Reading._fields, "skip_unreadable", "val_fraction", "limit")
-    add_settings(parser.add_argument_group("run"), "seed", "out", "overwrite", "device", "precision", "image_size", "lm")
+    add_settings(
+        parser.add_argument_group("data"), "data", *Reading._fields, "skip_unreadable", "val_fraction", "limit"
+    )
+    add_settings(
+        parser.add_argument_group("run"), "seed", "out", "overwrite", "device", "precision", "image_size", "lm"
+    )
     flags = parser.parse_args(argv)
     if not flags.dataset and not flags.classes:
         raise UserError("give a DATASET of labelled images, or --classes with two or more names")
@@ -63,7 +67,9 @@ def dataset_of(flags: argparse.Namespace) -> Dataset:
     train, test = held_out(flags, data.train, data.test)
     if flags.no_test:
         train, test = concat([train, test]), test.take(torch.arange(0))
-    return with_classes(replace(data, train=at_most(train, flags.limit), test=at_most(test, flags.limit)), flags.classes)
+    return with_classes(
+        replace(data, train=at_most(train, flags.limit), test=at_most(test, flags.limit)), flags.classes
+    )
 
 
 def print_scores(record: Record) -> None:
@@ -74,7 +80,9 @@ def print_scores(record: Record) -> None:
     scored = "held-out training" if config["val_fraction"] else "test"
     print_line(f"{learned}. Accuracy on {config['test_images']:,} {scored} images, with a 95% interval:")
     arms = {"fit": metrics} | {name.replace("_", " "): metrics[name] for name in metrics if name.endswith("_alone")}
-    rows = [["accuracy", *("{:.2f} [{low:.2f}, {high:.2f}]".format(x["accuracy"], **x["interval"]) for x in arms.values())]]
+    rows = [
+        ["accuracy", *("{:.2f} [{low:.2f}, {high:.2f}]".format(x["accuracy"], **x["interval"]) for x in arms.values())]
+    ]
     if "groups" in metrics:
         rows += [[f"  {name}", *(f"{x['groups'][name]:.2f}" for x in arms.values())] for name in metrics["groups"]]
         rows.append(["worst group", *(f"{x['worst_group']:.2f}" for x in arms.values())])

@@ -11,7 +11,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..data import NAMES, Dataset, Reading, name_key, read, summary
 from ..data.dataset import Row

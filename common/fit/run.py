@@ -96,7 +96,9 @@ def fitted(args: Fitting, data: Dataset, unlabelled: Images | None = None, keeps
     elif args.text:
         warn_of_names(classes)
     if len(classes) < 2:
-        raise UserError(f"a classifier needs two or more classes, and has only {some(classes)}: add some with --classes")
+        raise UserError(
+            f"a classifier needs two or more classes, and has only {some(classes)}: add some with --classes"
+        )
     if not args.text and (bare or args.ignore):
         need = f"these classes have no training images: {some(bare)}" if bare else "--ignore is given in words"
         raise UserError(f"--no-text cannot be used, since {need}")

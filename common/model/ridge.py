@@ -65,7 +65,7 @@ def solve(features: Tensor, targets: Tensor, prior: Tensor | None, penalties: li
         leverage = 1 / count + coordinates.square() @ inverse
         held_out = truth - (truth - shares - sample @ matrix) / (1 - leverage)
         fit = F.cosine_similarity((held_out - shares).flatten(), (truth - shares).flatten(), 0).clamp(0, 1 - 1e-9)
-        cost = len(rows) * math.log1p(-fit.item() ** 2) + math.log(penalty / penalties[0]) ** 2
+        cost = len(rows) * math.log1p(-(fit.item() ** 2)) + math.log(penalty / penalties[0]) ** 2
         matrix = matrix.T / scale
         return cost, Solution(matrix, shares - matrix @ centre.double(), weight / scale, penalty, rows, held_out)
 
@@ -76,4 +76,6 @@ def sharpness(scores: Tensor, targets: Tensor) -> float:
     """The factor that turns held-out `scores` into the logits that predict `targets` best."""
     factors = (SHARPNESS * 2 ** (step / 4) for step in range(-16, 17))
     scores, targets = scores.float(), targets.float()
-    return min(factors, key=lambda x: F.cross_entropy(x * scores, targets, reduction="sum") + math.log(x / SHARPNESS) ** 2)
+    return min(
+        factors, key=lambda x: F.cross_entropy(x * scores, targets, reduction="sum") + math.log(x / SHARPNESS) ** 2
+    )

@@ -10,7 +10,9 @@ from .formats import print_line, print_table, shown_as
 from .groups import CHANCE_MARK, Group, described, mean_and_sd, spread, told_apart
 from .paper import PLAIN, departures, unusual
 
-HEADLINES = re.compile(r"accuracy|worst_group|forgetting|(text|labels)_alone/accuracy|(robust|stylized)/.*|ood/.*/accuracy")
+HEADLINES = re.compile(
+    r"accuracy|worst_group|forgetting|(text|labels)_alone/accuracy|(robust|stylized)/.*|ood/.*/accuracy"
+)
 CSV_HEADER = ["experiment", "dataset", "preset", "method", "settings", "metric", "mean", "sd", "n", "at_chance"]
 
 

@@ -32,7 +32,9 @@ def render(found: Review, images: Images, classes: list[str], title: str, subtit
         title=title,
         subtitle=subtitle,
         tables=tables,
-        by_class=Table(tables["classes"].header, sorted(tables["classes"].rows, key=lambda row: row[2] if row[1] else 101)),
+        by_class=Table(
+            tables["classes"].header, sorted(tables["classes"].rows, key=lambda row: row[2] if row[1] else 101)
+        ),
         confused=Table(tables["confusion"].header, [row for row in tables["confusion"].rows if row[0] != row[1]][:20]),
         mistakes=zip(tables["mistakes"].rows, (picture(images, row) for row in found.mistakes)),
         classes=classes,

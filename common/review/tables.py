@@ -50,11 +50,15 @@ def review(logits: Tensor, images: Images, classes: list[str], groups: list[str]
     for label, name in enumerate(classes):
         precision = percent(hits[predicted == label]) if counts[:, label].any() else ""
         by_class.append([name, *accuracy_cells(hits, units, labels == label), precision])
-    pairs = sorted(((true, said, int(counts[true, said])) for true, said in counts.nonzero().tolist()), key=lambda p: -p[2])
+    pairs = sorted(
+        ((true, said, int(counts[true, said])) for true, said in counts.nonzero().tolist()), key=lambda p: -p[2]
+    )
     wrong = (~hits).nonzero()[:, 0]
     worst = wrong[confidence[wrong].argsort(descending=True, stable=True)][:MISTAKES].tolist()
     names = images.take(torch.tensor(worst, dtype=torch.int64)).names
-    mistakes = [[name, classes[labels[i]], classes[predicted[i]], percent(confidence[i])] for name, i in zip(names, worst)]
+    mistakes = [
+        [name, classes[labels[i]], classes[predicted[i]], percent(confidence[i])] for name, i in zip(names, worst)
+    ]
     bins = calibration(hits, confidence)
 
     count, accuracy, low, high = accuracy_cells(hits, units, torch.ones_like(hits))

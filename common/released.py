@@ -9,7 +9,7 @@ from .data import Reading
 from .devices import choose_precision
 from .methods import REGISTRY, Outputs
 from .methods.borlan import BorLan
-from .methods.bridge import Bridged
+from .methods.bridge import FIXED_WEIGHT, Bridged
 from .methods.exlg import ExLG
 from .methods.imlg import ImLG
 from .recipes import add_flags, flag_parser
@@ -28,7 +28,9 @@ def add_model_flags(parser: ArgumentParser) -> None:
 
 def make_parser(doc: str | None, **options: Any) -> ArgumentParser:
     """Such a script would ignore the flags for reading a label file, and may have its own of any later flag's name."""
-    return flag_parser(doc, Settings, Reading._fields, **{"conflict_handler": "resolve"} | options)
+    parser = flag_parser(doc, Settings, Reading._fields, **{"conflict_handler": "resolve"} | options)
+    parser.set_defaults(lambda_bridge=FIXED_WEIGHT)  # it never shows the method its images
+    return parser
 
 
 class Learner(train.Learner):

@@ -8,6 +8,7 @@ class Arm(NamedTuple):
     flags: str
     grid: list[str]  # the settings to try; a tie goes to the earliest
     control: str = ""  # the arm that is this one without the meaning
+    closed_form: bool = False  # solved by study/closed_form.py on the script's images, and not trained by the script
 
 
 class Job(NamedTuple):
@@ -16,7 +17,7 @@ class Job(NamedTuple):
     flags: str
     tune: str  # added for tuning, so that held-out images are scored
     test: str  # added for the test
-    arms: dict[str, Arm]  # the first is the baseline
+    arms: dict[str, Arm]  # the first is the script's own baseline
 
 
 TUNING_SEED = 100
@@ -37,14 +38,18 @@ def with_control(method: str, grid: list[str], control: str = "shuffled") -> dic
 
 
 def frozen_arms(baseline: str, lrs: tuple[float, ...], **weights: tuple[str, float, float]) -> dict[str, Arm]:
-    """Six settings an arm: the baseline's six rates, or the first three of them with each of two weights."""
+    """Six settings an arm: penalties, rates, or the first three rates with each of two weights. `fit` has none."""
     arms = {baseline: Arm("--method baseline", rates(*lrs))}
+    arms[RIDGE] = Arm("", [f"--penalty {value}" for value in (1, 0.3, 3, 0.1, 10, 0.03)], closed_form=True)
     for method, (flag, *values) in weights.items():
         arms |= with_control(method, [f"{rate} {flag} {value}" for value, rate in product(values, rates(*lrs[:3]))])
-    return arms
+    arms |= with_control("bridge", rates(*lrs))
+    arms["fit"] = Arm("--fit", [""], "fit, shuffled text", closed_form=True)
+    return arms | {"fit, shuffled text": Arm("--fit --text-control shuffled", [""], closed_form=True)}
 
 
-EXLG, BORLAN, BRIDGE = ("--lambda-align", 15, 100), ("--lambda-s", 0.3, 0.03), ("--lambda-bridge", 0.2, 0.35)
+RIDGE = "ridge regression"
+EXLG, BORLAN = ("--lambda-align", 15, 100), ("--lambda-s", 0.3, 0.03)
 FROZEN = "--preset small --freeze --backbone resnet18 --image-size 128"
 STEPS = f"{FROZEN} --limit 0 --steps 300 --batch-size 64 --concept-lm bert-base"
 SGD, ADAMW = rates(0.03, 0.01, 0.1), rates(1e-3, 3e-4, 3e-3)
@@ -69,7 +74,7 @@ JOBS = {
         f"--dataset celeba {FROZEN} --epochs 8 --batch-size 64",
         "--test-part tune",
         "--test-part rest",
-        frozen_arms("baseline", (0.03, 0.01, 0.1, 0.003, 0.001, 0.3), bridge=BRIDGE),
+        frozen_arms("baseline", (0.03, 0.01, 0.1, 0.003, 0.001, 0.3)),
     ),
     **{
         f"cifar100-{labels}": Job(
@@ -78,7 +83,7 @@ JOBS = {
             f"--dataset cifar100 {STEPS} --labels-per-class {labels} --lambda-u 0",
             "--val-fraction 0.05",
             "",
-            frozen_arms("baseline", (0.01, 0.03, 0.1, 0.003, 0.005, 0.3), exlg=EXLG, borlan=BORLAN, bridge=BRIDGE),
+            frozen_arms("baseline", (0.01, 0.03, 0.1, 0.003, 0.005, 0.3), exlg=EXLG, borlan=BORLAN),
         )
         for labels in (1, 4)
     },
@@ -88,7 +93,7 @@ JOBS = {
         f"--dataset cifar10 {FROZEN} --limit 2000 --epochs 5 --buffer 200",
         "--val-fraction 0.2",
         "",
-        frozen_arms("ER", (0.1, 0.03, 0.3, 0.01, 0.05, 0.2), exlg=("--lambda-align", 50, 5), bridge=BRIDGE),
+        frozen_arms("ER", (0.1, 0.03, 0.3, 0.01, 0.05, 0.2), exlg=("--lambda-align", 50, 5)),
     ),
     "pacs": Job(
         "PACS, from photos",
@@ -96,6 +101,6 @@ JOBS = {
         f"--dataset pacs {STEPS} --source photo",
         "--val-fraction 0.3",
         "",
-        frozen_arms("baseline", (0.01, 0.03, 0.1, 0.003, 0.005, 0.3), borlan=BORLAN, bridge=BRIDGE),
+        frozen_arms("baseline", (0.01, 0.03, 0.1, 0.003, 0.005, 0.3), borlan=BORLAN),
     ),
 }

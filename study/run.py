@@ -3,51 +3,44 @@
     python -m study.run [JOB ...] --data DIR
 
 A finished job replaces its records in results/study/. Until then they collect under --out, and a rerun carries on.
+To run only new arms, first copy the records there.
 """
 
 import argparse
 import json
 import shutil
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import exp_cl
-import exp_shortcut
-from common.data import Images, load
-from common.data.splits import at_most
+from common.data import concat
 from common.errors import Diverged, UserError, note, run_command
 from common.evaluate import cka, outputs_of, percent
 from common.model import load_model
-from common.runs import Run
 from common.text import describe, embed_descriptions
 from common.train import feed_for
 
+from .closed_form import Tested, dataset, images_of, solved
 from .jobs import JOBS, SEEDS, TUNING_SEED
 
 HERE = Path(__file__).parent
 RECORDS = HERE.parent / "results/study"
-dataset = cache(load)
 
 
-def test_images(script: str, run: Run) -> list[Images]:
-    data = dataset(run.args.dataset, run.args.data)
-    if script == "shortcut":
-        return [at_most(exp_shortcut.part_of(data.test, "rest"), run.args.limit)]
-    if script == "cl":
-        return [task.test for task in exp_cl.make_tasks(run.args, data, by_domain=False)]
-    return [domain.whole for name, domain in data.domains.items() if name != run.args.source] or [data.test]
-
-
-def diagnostics(script: str, run: Run) -> dict[str, Any]:
-    """Where meaning should show first: in how the features are arranged, and in where the mistakes land."""
+def trained(script: str, argv: list[str]) -> Tested:
+    run = import_module(f"exp_{script}").main(argv)
     model, data = load_model(run.folder, run.device), dataset(run.args.dataset, run.args.data)
-    feeds = [feed_for(model, images) for images in test_images(script, run)]
-    labels = torch.cat([feed.images.labels for feed in feeds])
-    features = torch.cat([outputs_of(model, feed, model.features) for feed in feeds])
+    shutil.rmtree(run.folder)  # hundreds of models would fill a disk
+    feed = feed_for(model, concat(images_of(script, run.args, data)[1]))
+    features, logits = outputs_of(model, feed, model.features), outputs_of(model, feed)
+    return Tested(run.record, data, feed.images.labels, features, logits.argmax(1))
+
+
+def diagnostics(tested: Tested) -> dict[str, Any]:
+    """Where meaning should show first: in how the features are arranged, and in where the mistakes land."""
+    _, data, labels, features, predicted = tested
     groups = describe(data.name, data.classes, data.wnids)
     by_class = embed_descriptions([line for group in groups for line in group]).split([len(group) for group in groups])
     found: dict[str, Any] = {"cka": cka(features, torch.stack([rows.mean(0) for rows in by_class])[labels])}
@@ -55,7 +48,6 @@ def diagnostics(script: str, run: Run) -> dict[str, Any]:
         table = json.loads((HERE / "superclasses.json").read_text())["superclasses"]
         family_of = {name: index for index, names in enumerate(table.values()) for name in names.split()}
         family = torch.tensor([family_of[name] for name in data.classes])
-        predicted = outputs_of(model, feeds[0]).argmax(1)
         found["near_misses"] = percent((family[predicted] == family[labels])[predicted != labels])
         found["classes"] = [round(percent(predicted[labels == label] == label)) for label in range(len(family))]
     return found
@@ -75,9 +67,8 @@ def run_job(name: str, args: argparse.Namespace) -> None:
             entry: dict[str, Any] = {"format": 1, "arm": arm, "phase": phase, "setting": setting, "flags": flags}
             try:
                 places = ["--data", str(args.data), "--out", str(args.out / name)]
-                run = import_module(f"exp_{job.script}").main([*flags.split(), *places])
-                entry |= {"record": run.record, **(diagnostics(job.script, run) if phase == "test" else {})}
-                shutil.rmtree(run.folder)  # hundreds of models would fill a disk
+                tested = (solved if job.arms[arm].closed_form else trained)(job.script, [*flags.split(), *places])
+                entry |= {"record": tested.record, **(diagnostics(tested) if phase == "test" else {})}
             except Diverged:
                 note(f"{arm} diverged with {setting}")
                 entry["record"] = None

@@ -78,6 +78,12 @@ def others_only(unlabelled: Images, train: Images, test: Images) -> Images:
     return unlabelled.take(torch.from_numpy(~tested & ~np.isin(unlabelled.hashes, train.hashes)))
 
 
+def frozen_model(backbone: str, size: int, classes: list[str]) -> Classifier:
+    """A pretrained backbone, under a linear head that is still to be filled."""
+    spec = {"method": "fit", "backbone": backbone, "image_size": size, "stored_size": size, "classes": classes}
+    return Classifier(spec | {"freeze": True, "linear": True}, pretrained=True).eval()
+
+
 def scored(predicted: Tensor, data: Dataset) -> Metrics:
     _, low, high = accuracy_interval(predicted == data.test.labels, data.test.units)
     return scores_of(predicted, data.test, data.groups) | {"interval": {"low": low, "high": high}}
@@ -118,8 +124,7 @@ def fitted(args: Fitting, data: Dataset, unlabelled: Images | None = None, keeps
             words["text_scale"] = language.scale
             if args.ignore:
                 words["ignore"] = torch.cat([directions_between(phrases, language) for phrases in args.ignore])
-        spec = {"method": "fit", "backbone": backbone, "image_size": size, "stored_size": size, "classes": classes}
-        model = Classifier(spec | {"freeze": True, "linear": True}, pretrained=True).to(run.device).eval()
+        model = frozen_model(backbone, size, classes).to(run.device)
         features, more = (features_of(model, images, run.precision) for images in (train, pool))
         if 0 < len(pool) < len(classes):
             note("--unlabelled has fewer new images than there are classes, and is not used")

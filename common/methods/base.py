@@ -51,8 +51,9 @@ class Method(nn.Module):
         """Load its text and make its layers. Returns the model, whose `spec` it may add to."""
         return Classifier(spec, pretrained=self.args.pretrained)
 
-    def preview(self, features_of: Callable[[Images], Tensor], labelled: Images) -> None:
-        """Called before training, with the labelled images that it starts on and the pretrained backbone's features."""
+    def preview(self, features_of: Callable[[Images], Tensor], labelled: Images) -> dict[str, Any]:
+        """Called before training, with the labelled images that it starts on. What it returns joins the run's `env`."""
+        return {}
 
     def forward(self, features: Tensor) -> Tensor:
         """Called once a training step, on the whole batch."""

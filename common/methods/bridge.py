@@ -2,9 +2,11 @@
 
 That head has a row of weights for each ImageNet class, and WordNet says what each class is. A new class gets the mean
 of the rows whose definitions read like its description. These fixed logits teach the trained head, as soft labels.
-They are added to its own only when the model predicts, so that fitting a few images cannot cancel them.
+They are added to its own only when the model predicts, so that fitting a few images cannot cancel them. Their weight
+is what they earn on the labelled images, which is near zero where the text is useless.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -13,17 +15,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data import Images
+from ..data.splits import rank_in_class
 from ..errors import UserError
 from ..files import cached, digest
 from ..model import Classifier
 from ..model.backbones import pretrained_classifier, pretrained_name, weights_key
 from ..model.parts import Bridge
+from ..model.ridge import sharpness, solve
 from ..settings import Settings, flag, non_negative
 from ..text import embed_descriptions
 from ..text.controls import derangement, meaningless_vectors
 from .base import Method, Outputs, description_settings, sentences
 
 TEMPERATURE = 0.07  # of the softmax over text cosines
+FIXED_WEIGHT, MOST_WEIGHT = 0.2, 0.5  # where no labelled image has been seen; the most that images can earn
+WEIGHED_ON = 2000  # images at most
 
 
 def imagenet_rows(backbone: str) -> Tensor:
@@ -70,8 +77,22 @@ def bridge_rows(
     return mixed_rows(text, embed(definitions), rows)
 
 
+def earned_weight(features: Tensor, labels: Tensor, rows: Tensor) -> float:
+    """Half the weight that ridge regression gives `rows` as its prior: a trained head learns the rest by itself."""
+    shown, labels = labels.unique(return_inverse=True)
+    if len(shown) < 2:
+        return 0.0
+    targets = F.one_hot(labels).float()
+    found = solve(features, targets, rows[shown])
+    return min(MOST_WEIGHT, found.prior_weight * sharpness(found.held_out, targets[found.rows]) / 2)
+
+
 def bridge_classifier(
-    classes: list[str], descriptions: list[str], backbone: str = "resnet18", model: str = "minilm", weight: float = 0.2
+    classes: list[str],
+    descriptions: list[str],
+    backbone: str = "resnet18",
+    model: str = "minilm",
+    weight: float = FIXED_WEIGHT,
 ) -> Bridge:
     """For your own model: fixed logits of the pretrained `backbone`'s pooled features, from a description a class."""
     if len(classes) != len(descriptions):
@@ -85,7 +106,7 @@ def bridge_classifier(
 class BridgeSettings(Settings):
     """bridge"""
 
-    lambda_bridge: float = flag(type=non_negative, default=0.2, metavar="WEIGHT", help="of the fixed logits")
+    lambda_bridge: float | None = flag(type=non_negative, metavar="WEIGHT", help="of its logits (default: earned)")
 
 
 class Bridged(Method):
@@ -103,9 +124,17 @@ class Bridged(Method):
             rows = rows[derangement(len(rows), args.seed)]
         elif args.text_control:
             rows = meaningless_vectors(args.text_control, len(rows), rows.shape[1], args.seed) * rows[0].norm()
-        self.bridge = cast(Bridge, model.bridge)
-        self.bridge.weight.copy_(args.lambda_bridge * rows)
+        self.rows, self.bridge = rows, cast(Bridge, model.bridge)
+        self.bridge.weight.copy_((FIXED_WEIGHT if args.lambda_bridge is None else args.lambda_bridge) * rows)
         return model
+
+    def preview(self, features_of: Callable[[Images], Tensor], labelled: Images) -> dict[str, Any]:
+        if self.args.lambda_bridge is not None:
+            return {}
+        sample = labelled.take(rank_in_class(labelled.labels, seed=0).argsort(stable=True)[:WEIGHED_ON])
+        weight = earned_weight(features_of(sample), sample.labels, self.rows)
+        self.bridge.weight.copy_(weight * self.rows)
+        return {"text_weight": weight}
 
     def forward(self, features: Tensor) -> Tensor:
         self.bridge.observe(features)

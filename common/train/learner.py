@@ -1,6 +1,7 @@
 """A classifier with its method, and the run that trains them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -70,7 +71,7 @@ def train_once(
         run.env |= {"data_source": data.source, "classes": len(data.classes)}
         save_inputs(run.folder, args, images[0])
         learner = Learner(args, data).to(run.device)
-        learner.method.preview(lambda sample: features_of(learner.model, sample, run.precision), images[0][0])
+        run.env |= learner.method.preview(partial(features_of, learner.model, precision=run.precision), images[0][0])
         return work(run, learner)
 
     return run_once(args, experiment, run_config(args, data, *images) | protocol, start, *tags)

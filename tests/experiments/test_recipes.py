@@ -84,7 +84,7 @@ def test_the_published_recipes(config_of, command, shared, rates, weight, lambda
     imlg["weight_decay"] = shared["weight_decay"] or 5e-4
     borlan = {"lambda_x": 1, "lambda_s": lambda_s, "concept_lm": "google-bert/bert-large-uncased", "pooling": "name"}
     methods = {"baseline": {}, "exlg": exlg, "imlg": imlg, "borlan": borlan, "exlg+borlan": exlg | borlan}
-    methods["bridge"] = {"lambda_bridge": 0.2}
+    methods["bridge"] = {"lambda_bridge": None}
     if not shared["pretrained"]:
         methods["bridge"] |= {"pretrained": True, "backbone": "resnet18.a1_in1k", "image_size": 224}
         methods["bridge"] |= {"lr": 0.01, "head_lr_scale": 10}

@@ -23,6 +23,7 @@ class HubNet(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
+        getattr(model, "vision_model", model).use_head = False  # or SigLIP would pool twice
         resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizes else {}
         names = [name.rpartition(".")[2] for name, _ in model.named_parameters()]
@@ -42,8 +43,8 @@ class HubNet(nn.Module):
             return getattr(model, "layernorm", nn.Identity())(tokens.mean((2, 3)))  # ConvNeXt has one
         if hasattr(model, "visual_projection"):  # CLIP
             return model.visual_projection(tower.post_layernorm(tokens[:, 0]))
-        if hasattr(tower, "head"):  # SigLIP
-            return tower.head(tokens)
+        if hasattr(tower, "head"):  # SigLIP. Unless tokens lie token-first, its frozen weights are copied for each
+            return tower.head(tokens.transpose(0, 1).contiguous().transpose(0, 1))
         if getattr(model.config, "use_mean_pooling", False):  # BEiT
             return model.pooler(tokens)
         return tokens[:, 0] if self.num_prefix_tokens else tokens.mean(1)

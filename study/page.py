@@ -12,10 +12,11 @@ from typing import Any
 from common.plots import figure
 from common.report.stats import Difference, paired, spread
 
-from .jobs import JOBS
+from .jobs import JOBS, RIDGE
 
 ROOT = Path(__file__).parents[1]
 RECORDS = ROOT / "results/study"
+OTHERS = "the strongest baseline", "the trained baseline", "its control"
 Entries = dict[str, dict[str, list[dict[str, Any]]]]  # by job, then by arm
 
 
@@ -32,17 +33,26 @@ def values(entries: list[dict[str, Any]], key: str = "accuracy") -> list[float]:
     return [(entry | entry["record"]["metrics"])[key] for entry in entries if entry["record"]]
 
 
-def differences(tests: Entries, key: str = "accuracy") -> dict[tuple[str, str], tuple[Difference, Difference]]:
-    """For each job and method: against the baseline, and against its control."""
+def strongest(arms: dict[str, list[dict[str, Any]]]) -> str:
+    """The script's baseline or ridge regression, whichever tested higher."""
+    return max((name for name in (next(iter(arms)), RIDGE) if name in arms), key=lambda name: mean(values(arms[name])))
+
+
+def differences(tests: Entries, key: str = "accuracy") -> dict[tuple[str, str], list[Difference]]:
+    """For each job and method: against the strongest baseline, the script's own, and its control."""
     found = {}
     for job, arms in tests.items():
-        baseline = next(iter(arms.values()))
-        if key in baseline[0] | baseline[0]["record"]["metrics"]:
+        own, (first, *_) = next(iter(arms.items()))
+        if key in first | first["record"]["metrics"]:
             for name, arm in JOBS[job].arms.items():
                 if arm.control:
-                    ours, others = values(arms[name], key), (baseline, arms[arm.control])
-                    found[job, name] = paired(ours, values(others[0], key)), paired(ours, values(others[1], key))
+                    others = (values(arms[other], key) for other in (strongest(arms), own, arm.control))
+                    found[job, name] = [paired(values(arms[name], key), other) for other in others]
     return found
+
+
+def above(difference: Difference) -> bool:
+    return 0 < difference.low < difference.high
 
 
 def table(header: list[str], rows: list[list[Any]]) -> str:
@@ -50,12 +60,23 @@ def table(header: list[str], rows: list[list[Any]]) -> str:
 
 
 def marked(difference: Difference) -> str:
+    if difference.low == difference.high:  # no seed changes either arm
+        return f"{difference.mean:+.2f}"
     return f"**{difference}**" if difference.low > 0 or difference.high < 0 else str(difference)
 
 
 def difference_table(tests: Entries, key: str) -> str:
-    rows = [[JOBS[job].title, name, *map(marked, pair)] for (job, name), pair in differences(tests, key).items()]
-    return table(["Job", "Method", "Against the baseline", "Against its control"], rows)
+    rows = [[JOBS[job].title, name, *map(marked, each)] for (job, name), each in differences(tests, key).items()]
+    return table(["Job", "Method", *(f"Against {other}" for other in OTHERS)], rows)
+
+
+def baseline_table(tests: Entries) -> str:
+    rows = [
+        [JOBS[job].title, *(f"{mean(values(arms[name])):.1f}" for name in (next(iter(arms)), RIDGE, "bridge", "fit"))]
+        for job, arms in tests.items()
+        if RIDGE in arms
+    ]
+    return table(["Job", "Trained baseline", "Ridge regression", "`bridge`", "`fit`"], rows)
 
 
 def arm_tables(tests: Entries) -> str:
@@ -84,7 +105,8 @@ def idea_table() -> str:
     def best(job: str, arm: str) -> float:
         return max(values(tuning[job][arm]))
 
-    rows = [["The tuned baseline", *(f"{best(job, next(iter(tuning[job]))):.1f}" for job in jobs), ""]]
+    rows = [["The trained baseline", *(f"{best(job, next(iter(tuning[job]))):.1f}" for job in jobs), ""]]
+    rows.append(["Ridge regression", *(f"{best(job, RIDGE):.1f}" for job in jobs), ""])
     for idea in ideas:
         scores = [idea["held_out"][job] for job in jobs]
         cells = [f"{s['accuracy']:.1f}" + (f" ({s['shuffled']:.1f})" if s["shuffled"] else "") for s in scores]
@@ -96,7 +118,7 @@ def idea_table() -> str:
 def class_gains(tests: Entries) -> str:
     arms = tests["cifar100-1"]
     bridge, baseline = (
-        [mean(column) for column in zip(*(e["classes"] for e in arms[arm]))] for arm in ("bridge", "baseline")
+        [mean(column) for column in zip(*(e["classes"] for e in arms[arm]))] for arm in ("bridge", strongest(arms))
     )
     gains = [ours - theirs for ours, theirs in zip(bridge, baseline)]
     return (
@@ -108,13 +130,13 @@ def draw(tests: Entries, path: Path) -> None:
     found = differences(tests)
     with figure(path, 9, 1.2 + 0.27 * len(found)) as drawing:
         panels = drawing.subplots(1, 2, sharey=True)
-        for side, (axes, title) in enumerate(zip(panels, ["against the tuned baseline", "against its own control"])):
-            for row, ((_, name), pair) in enumerate(found.items()):
-                centre, low, _ = pair[side]
-                axes.errorbar(centre, row, xerr=centre - low, fmt="o", color="C1" if name == "bridge" else "C0", ms=4)
+        for axes, side in zip(panels, (0, 2)):
+            for row, ((_, name), each) in enumerate(found.items()):
+                (centre, low, _), colour = each[side], {"bridge": "C1", "fit": "C2"}.get(name, "C0")
+                axes.errorbar(centre, row, xerr=centre - low, fmt="o", color=colour, ms=4)
             axes.axvline(0, color="grey", linewidth=0.8)
             axes.grid(axis="y", color="0.93")
-            axes.set(title=title, xlabel="accuracy points, with 95% interval")
+            axes.set(title=f"against {OTHERS[side]}", xlabel="accuracy points, with 95% interval")
         panels[0].set_yticks(range(len(found)), [f"{JOBS[job].title}: {name}" for job, name in found])
         panels[0].invert_yaxis()
 
@@ -122,21 +144,20 @@ def draw(tests: Entries, path: Path) -> None:
 def page() -> str:
     tests = read("test")
     found = differences(tests)
-    papers = [pair for (_, name), pair in found.items() if name != "bridge"]
-    records = [entry["record"] for arms in tests.values() for runs in arms.values() for entry in runs]
-    env = records[0]["env"]
+    papers = [each for (_, name), each in found.items() if name not in ("bridge", "fit")]
+    envs = [entry["record"]["env"] for arms in tests.values() for runs in arms.values() for entry in runs]
     return Template((ROOT / "study/page.md").read_text(encoding="utf-8")).substitute(
         comparisons=len(papers),
-        over_baseline=sum(pair[0].low > 0 for pair in papers),
-        over_control=sum(pair[1].low > 0 for pair in papers),
-        over_both=sum(min(pair[0].low, pair[1].low) > 0 for pair in papers),
-        **{job.replace("-", "_"): str(pair[0]) for (job, name), pair in found.items() if name == "bridge"},
+        over_baseline=sum(above(each[0]) for each in papers),
+        over_control=sum(above(each[2]) for each in papers),
+        **{f"{name}_{job.replace('-', '_')}": f"{each[0].mean:+.1f}" for (job, name), each in found.items()},
+        baselines=baseline_table(tests),
         differences=difference_table(tests, "accuracy"),
         near_misses=difference_table(tests, "near_misses"),
         class_gains=class_gains(tests),
         arms=arm_tables(tests),
         ideas=idea_table(),
-        hardware=f"{env['hardware']}, {env['threads']} thread, torch {env['torch']}",
+        hardware="; ".join(sorted({f"{x['hardware']}, {x['threads']} thread, torch {x['torch']}" for x in envs})),
     )
 
 

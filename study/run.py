@@ -66,7 +66,7 @@ def run_job(name: str, args: argparse.Namespace) -> None:
         if flags not in done:
             entry: dict[str, Any] = {"format": 1, "arm": arm, "phase": phase, "setting": setting, "flags": flags}
             try:
-                places = ["--data", str(args.data), "--out", str(args.out / name)]
+                places = ["--data", str(args.data), "--out", str(args.out / name), "--precision", "float32"]
                 tested = (solved if job.arms[arm].closed_form else trained)(job.script, [*flags.split(), *places])
                 entry |= {"record": tested.record, **(diagnostics(tested) if phase == "test" else {})}
             except Diverged:

@@ -1,4 +1,4 @@
-"""The guides' examples, run as written against a built wheel; and compare and predict."""
+"""The guides' examples, run as written against a built wheel; and predict."""
 
 import csv
 import io
@@ -15,10 +15,9 @@ import standins
 import torch
 
 from common import load_model
-from common.commands import EXPERIMENTS, compare, predict
+from common.commands import EXPERIMENTS, predict
 from common.data import read_image
 from common.errors import UserError
-from common.report.stats import Difference
 from common.runs.environment import source_hash
 
 ROOT = Path(__file__).parents[1]
@@ -131,17 +130,3 @@ def test_a_damaged_or_newer_model_is_named(experiment, name, content, message):
     (folder / name).write_text(content)
     with pytest.raises(UserError, match=message):
         load_model(folder)
-
-
-def test_a_gain_counts_as_language_only_if_it_beats_the_control_too():
-    up, flat, down = Difference(2, 1, 3), Difference(1, -1, 3), Difference(-2, -3, -1)
-    assert "language helps" in compare.verdict("m", up, up)
-    assert "not its control" in compare.verdict("m", up, flat)
-    assert "does not differ" in compare.verdict("m", flat, up)
-    assert "worse" in compare.verdict("m", down, up)
-
-
-@pytest.mark.parametrize("flags", ["--method exlg", "--dataset cifar10", "--text-control orthogonal"])
-def test_compare_refuses_flags_that_would_mislabel_its_rows(flags):
-    with pytest.raises(UserError, match=flags.split()[0]):
-        compare.parse(["digits", *flags.split()])

@@ -20,7 +20,8 @@ def test_the_page_is_made_from_the_records():
 def test_every_arm_had_the_same_budget_and_was_tested_at_its_best_held_out_setting():
     tuning, dropped = page.read("tune"), page.read("dropped")
     for job, arms in page.read("test").items():
-        assert list(arms) == list(JOBS[job].arms) and len({len(tried) for tried in tuning[job].values()}) == 1
+        budgets = {len(tried) for arm, tried in tuning[job].items() if not arm.startswith("fit")}  # it has no settings
+        assert list(arms) == list(JOBS[job].arms) and len(budgets) == 1
         for arm, tests in arms.items():
             diverged = {entry["setting"] for entry in dropped.get(job, {}).get(arm, []) if not entry["record"]}
             tried = [entry for entry in tuning[job][arm] if entry["record"] and entry["setting"] not in diverged]

@@ -3,7 +3,7 @@ import torch
 
 from common import bridge_classifier, load_model
 from common.errors import UserError
-from common.methods.bridge import imagenet_head, mixed_rows
+from common.methods.bridge import earned_weight, imagenet_head, mixed_rows
 from common.model.parts import Bridge
 
 
@@ -32,7 +32,7 @@ def test_logits_are_measured_from_the_mean_of_the_training_features():
 
 
 def test_the_saved_model_adds_the_bridge_and_the_control_deals_it_wrongly(experiment):
-    flags = "iid --method bridge --freeze --image-size 32 --limit 40 --epochs 1"
+    flags = "iid --method bridge --lambda-bridge 0.2 --freeze --image-size 32 --limit 40 --epochs 1"
     real, shuffled = (load_model(experiment(flags + more).folder) for more in ("", " --text-control shuffled"))
     images = torch.rand(2, 3, 32, 32)
     features = real.features(images)
@@ -40,6 +40,9 @@ def test_the_saved_model_adds_the_bridge_and_the_control_deals_it_wrongly(experi
         real(images), real.head(features) + (features - real.bridge.centre) @ real.bridge.weight.T
     )
     assert real.bridge.centre.abs().sum() > 0
+    earned = experiment(flags.replace("--lambda-bridge 0.2", ""))
+    weight = earned.record["env"]["text_weight"]
+    torch.testing.assert_close(load_model(earned.folder).bridge.weight, real.bridge.weight * weight / 0.2)
     same = (real.bridge.weight[:, None] == shuffled.bridge.weight).all(2)
     assert same.sum() == 10 and not same.diagonal().any()
 
@@ -47,3 +50,11 @@ def test_the_saved_model_adds_the_bridge_and_the_control_deals_it_wrongly(experi
 def test_a_backbone_trained_from_scratch_is_refused(experiment):
     with pytest.raises(UserError, match="--no-pretrained"):
         experiment("iid --method bridge --no-pretrained")
+
+
+def test_rows_earn_a_weight_only_if_they_fit_the_labels():
+    draw, labels = torch.Generator().manual_seed(0), torch.arange(40) % 20
+    centres = torch.randn(20, 64, generator=draw)
+    features = centres[labels] + 2 * torch.randn(40, 64, generator=draw)
+    right, wrong = (earned_weight(features, labels, rows) for rows in (centres, centres.roll(1, 0)))
+    assert right > 0.05 and wrong < right / 10

@@ -23,6 +23,7 @@ from common.records import Metrics
 from common.runs import Run, show, weights_hash
 from common.settings import count, flag, non_negative, positive, positive_int
 from common.train import Feed
+from common.train.progress import warn_of_hours
 
 
 class Attack(iid.Test):
@@ -85,7 +86,8 @@ def main(argv: list[str] | None = None) -> Run:
         sources = {"robust": model}
         if args.transfer:
             sources["transfer"] = load_model(baseline, run.device).requires_grad_(False)
-        results = {}
+        results, attacks = {}, len(test) * len(sources) * len(args.eps) * args.restarts
+        warn_of_hours(model, 2 * args.steps * attacks, other="fewer --attack-images")
         for name, source in sources.items():
             strengths = tqdm(args.eps, name, leave=False, disable=None)
             results[name] = {f"{eps:g}": robust_accuracy(run, model, source, feed, eps) for eps in strengths}

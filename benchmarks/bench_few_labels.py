@@ -5,7 +5,6 @@
 DIR holds `celeba`, and a clone of each repository in few_label_data.py.
 """
 
-import argparse
 from collections import defaultdict
 from pathlib import Path
 from statistics import mean
@@ -15,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from common.cli import Parser
 from common.data import Dataset
 from common.data.splits import rank_in_class
 from common.devices import choose_device, choose_precision, precision_name
@@ -90,7 +90,7 @@ def shortcut_scores(problem: Problem, data: Dataset, hair: Tensor) -> dict[str, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR")
     root, device = parser.parse_args().data, choose_device(None)
     precision, language = choose_precision("auto", device), language_of(BACKBONE, "minilm", device)

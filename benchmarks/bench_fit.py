@@ -3,7 +3,6 @@
 python -m benchmarks.bench_fit PHOTOS
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from common.cli import Parser
 from common.data import Images, load_unlabelled
 from common.devices import autocast, choose_device, choose_precision, precision_name
 from common.files import write_json
@@ -65,7 +65,7 @@ def large_fit(scratch: Path) -> dict[str, dict[str, float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("photos", type=Path, metavar="PHOTOS", help=f"a folder of {ROUNDS * IMAGES} images or more")
     photos, device = load_unlabelled(parser.parse_args().photos, False), choose_device(None)
     precision = choose_precision("auto", device)

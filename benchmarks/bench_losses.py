@@ -8,7 +8,6 @@ The alignment loss has two, its N x N form and its linear form, and the op is he
 Its text is MiniLM's vectors of real class descriptions. The results are saved after each case.
 """
 
-import argparse
 import ctypes
 import functools
 import itertools
@@ -34,6 +33,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from benchmarks.losses_report import write_plot, write_table  # noqa: E402
+from common.cli import Parser  # noqa: E402
 from common.errors import UserError, note, run_command  # noqa: E402
 from common.files import write_json  # noqa: E402
 from common.losses import (  # noqa: E402
@@ -333,7 +333,7 @@ def hardware(device: torch.device) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--out", type=Path, default=ROOT / "results" / "benchmarks", help="folder for the results")
     parser.add_argument(

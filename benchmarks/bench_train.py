@@ -28,6 +28,7 @@ from torchvision import transforms
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from common import iid
+from common.cli import Parser
 from common.data import Dataset
 from common.data.images import from_pixels
 from common.devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
@@ -49,7 +50,7 @@ Loop = Callable[[Work], None]  # trains, and calls its argument before each step
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("--device")
     parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="of the project's loop and the floor")
     parser.add_argument("--compile", action="store_true", help="for the project's loop; the floor stays eager")

@@ -10,7 +10,7 @@ from torch import Tensor
 from . import iid
 from .data import Dataset
 from .data.units import share_of
-from .devices import choose_device
+from .devices import choose_device, choose_precision
 from .errors import Diverged, UserError
 from .evaluate import outputs_of
 from .fit.prior import language_of
@@ -22,6 +22,7 @@ from .recipes import replaced
 from .runs import Run
 from .runs.inputs import read_predictions
 from .train import Learner, feed_for
+from .train.progress import warn_of_hours
 
 FACTORS = (1, 3, 1 / 3)  # of the recipe's rate; a tie goes to the earliest
 HELD_OUT = 0.2
@@ -56,6 +57,13 @@ def checked_settings(flags: Namespace, data: Dataset, method: str, changes: dict
     if not language_of(plain.backbone, plain.lm, choose_device(plain.device)):
         raise UserError(f"{plain.backbone} has neither a text tower nor an ImageNet head")
     return Fitting.of(plain, **changes)
+
+
+def warn_of_length(args: iid.Classification, data: Dataset, runs: int) -> None:
+    """Each run may be short enough to say nothing by itself."""
+    if not args.freeze:
+        model, passes = Learner(args, data).model.to(choose_device(args.device)), 3 * args.epochs * len(data.train)
+        warn_of_hours(model, runs * passes, choose_precision(args.precision, model.device), "fewer --methods")
 
 
 def search_data(data: Dataset) -> Dataset | None:

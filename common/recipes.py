@@ -1,18 +1,19 @@
 """From flags and a script's recipe to the settings of a run, which nothing changes afterwards."""
 
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Container
+from argparse import ArgumentParser, Namespace
+from collections.abc import Container, Iterable
 from dataclasses import fields
 from inspect import get_annotations
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .cli import Parser
 from .data import Dataset, Images
 from .errors import UserError, note
 from .files import digest
 from .methods import REGISTRY, method_settings
 from .model.backbones import own_size, pretrained_name, source_of, weights_key
-from .settings import S, Section, Settings
+from .settings import S, Section, Settings, add_settings
 from .text.hub import local_hash
 
 Recipe = dict[str, Any]
@@ -30,6 +31,7 @@ SMALL_PRETRAINED: Recipe = {"backbone": "resnet18", "image_size": 96, "batch_siz
 FROZEN: Recipe = {"rates": {"baseline": 0.03, "exlg": 0.03, "imlg": 1e-3}, "head_lr_scale": 1, "augment": "none"}
 ADAMW: Recipe = {"betas": (0.9, 0.98), "eps": 1e-6}  # the released code's
 
+USUAL = "dataset", "preset", "data", "seed", "out"  # the flags that --help leads with
 TRAINING_KEYS = (
     *("method", "preset", "seed", "backbone", "pretrained", "freeze", "image_size", "augment", "limit", "val_fraction"),
     *("epochs", "batch_size", "optimizer", "lr", "head_lr_scale", "momentum", "nesterov", "weight_decay", "schedule"),
@@ -50,13 +52,14 @@ def add_flags(parser: ArgumentParser, kind: Any, without: Container[str] = ()) -
             group.add_argument(f"--{setting.name.replace('_', '-')}", **setting.metadata["flag"])
 
 
-def flag_parser(doc: str | None, kind: type[Settings], without: Container[str] = (), **options: Any) -> ArgumentParser:
+def flag_parser(doc: str | None, kind: type[Settings], without: Iterable[str] = (), **options: Any) -> ArgumentParser:
     # No abbreviations: a flag added later would change what one means.
-    parser = ArgumentParser(description=doc, formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+    parser = Parser(doc, allow_abbrev=False, **options)
     parser.add_argument("--method", choices=REGISTRY, default="baseline", help="default: baseline")
+    add_settings(parser, *USUAL)
     for section in dict.fromkeys([*kind.__mro__, *with_methods(kind).__mro__]):
         if Section in section.__mro__[1:]:
-            add_flags(parser, section, without)
+            add_flags(parser, section, [*USUAL, *without])
     return parser
 
 

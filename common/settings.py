@@ -133,7 +133,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def add_settings(parser: Any, *names: str) -> None:
-    """The flags of these shared settings, for a command that is not an experiment."""
-    options = {setting.name: setting.metadata.get("flag") for setting in fields(Settings)}  # type: ignore[arg-type]
+    """The flags of these shared settings, outside their sections."""
+    options = {setting.name: setting.metadata.get("flag", {}) for setting in fields(Settings)}  # type: ignore[arg-type]
     for name in names:
         parser.add_argument(f"--{name.replace('_', '-')}", **options[name])

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from common.cli import Parser
 from common.data import concat
 from common.errors import Diverged, UserError, note, run_command
 from common.evaluate import cka, outputs_of, percent
@@ -92,7 +93,7 @@ def run_job(name: str, args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)} (default: all)")
     parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR")
     parser.add_argument("--out", type=Path, default=Path("runs/study"), metavar="DIR")

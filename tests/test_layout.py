@@ -15,7 +15,21 @@ from common.data import load
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("errors", "files", "lms", "records", "plots", "ranks", "devices", "losses", "data", "text", "model", "settings"),
+    *(
+        "errors",
+        "cli",
+        "files",
+        "lms",
+        "records",
+        "plots",
+        "ranks",
+        "devices",
+        "losses",
+        "data",
+        "text",
+        "model",
+        "settings",
+    ),
     *("methods", "recipes", "runs", "train", "evaluate", "iid", "report", "review", "fit", "comparison"),
     *("commands", "released", "moved", "__main__", "__init__"),
 ]

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..cli import Parser
 from ..data import Dataset, Images, Reading, load
 from ..data.augment import eval_views
 from ..data.splits import rank_in_class
@@ -21,28 +22,22 @@ from ..errors import UserError
 from ..evaluate import cka
 from ..files import write_json
 from ..model import load_model
-from ..model.backbones import MOST_PIXELS, build_backbone, pretrained_name
+from ..model.backbones import build_backbone, pretrained_name
 from ..plots import heat_maps
 from ..runs import slug
-from ..settings import add_settings, positive_int, whole
+from ..settings import add_settings, positive_int
 from ..text import describe, embed_descriptions
 from ..train.batches import Feed
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("--dataset", default="digits", metavar="NAME_OR_FOLDER", help="one that has domains")
-    parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR")
-    add_settings(parser, *Reading._fields)
-    parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR")
     parser.add_argument("--model", type=Path, metavar="RUN", help="use this run's features")
     parser.add_argument("--backbone", default="resnet18", help="or this pretrained backbone's (default: resnet18)")
     parser.add_argument("--preset", choices=["paper", "small"], default="paper", help="224 px, or 96 px")
-    parser.add_argument("--image-size", type=whole(8, MOST_PIXELS), metavar="PIXELS")
     parser.add_argument("--per-class", type=positive_int, default=20, metavar="N", help="images a class and domain")
-    parser.add_argument("--lm", default="minilm", help="embeds the descriptions (default: minilm)")
-    parser.add_argument("--descriptions", default="detailed", help="detailed, simple, random, a JSON or CSV file")
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_settings(parser, "data", *Reading._fields, "image_size", "lm", "descriptions", "out", "device")
     return parser.parse_args(argv)
 
 

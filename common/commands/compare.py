@@ -13,7 +13,7 @@ from statistics import mean
 from typing import Any
 
 from .. import iid
-from ..comparison import Outcome, checked_settings, control_of, finished, outcome, search_data
+from ..comparison import FACTORS, Outcome, checked_settings, control_of, finished, outcome, search_data, warn_of_length
 from ..data import Dataset
 from ..errors import Diverged, UserError, note
 from ..methods import REGISTRY
@@ -77,7 +77,8 @@ def main(argv: list[str] | None = None) -> None:
     if flags.descriptions != "detailed":  # a bad file is refused, and is no reason to leave an arm out
         describe(data.name, data.classes, data.wnids, flags.descriptions)
     settings: dict[str, Any] = {"baseline": checked_settings(flags, data, "baseline", {})}
-    controls, left_out = {}, {}
+    controls: dict[str, str] = {}
+    left_out: dict[str, str] = {}
     for method in flags.methods:
         control, changes = control_of(method, len(data.classes))
         try:
@@ -89,6 +90,7 @@ def main(argv: list[str] | None = None) -> None:
     if not controls:
         raise UserError("no method can run with these settings: change them as the lines above say")
     held_out = search_data(data) if flags.search and not flags.lr else None
+    warn_of_length(settings["baseline"], data, len(settings) * (flags.seeds + (len(FACTORS) if held_out else 0)))
 
     found = {}
     for number, (arm, args) in enumerate(settings.items(), 1):

@@ -10,6 +10,7 @@ import argparse
 import csv
 from pathlib import Path
 
+from ..cli import Parser
 from ..data import NAMES, Reading, load
 from ..devices import choose_device
 from ..errors import UserError, printable
@@ -18,19 +19,17 @@ from ..files import atomic
 from ..model import load_model
 from ..records import read_record
 from ..report.formats import csv_cell, print_table
-from ..review.images import is_own, new_images, own_images, relabelled
+from ..review.images import new_images, own_images, relabelled, unseen
 from ..review.page import render
 from ..review.tables import review, shown
 from ..runs import slug
-from ..runs.inputs import read_inputs
+from ..runs.inputs import anchored, read_inputs
 from ..settings import add_settings
 from ..train import Feed
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
-    )
+    parser = Parser(__doc__, allow_abbrev=False)
     parser.add_argument("run", type=Path, metavar="RUN", help="the folder that a run printed")
     parser.add_argument("dataset", nargs="?", metavar="DATASET", help="as `inspect` reads it (default: the run's)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="for the page (default: RUN/evaluation-DATASET)")
@@ -52,7 +51,8 @@ def main(argv: list[str] | None = None) -> None:
             raise UserError(f"give a DATASET to evaluate {args.run} on: {lost}")
     root = args.data or stored.get("data") or Path("data")
     data = load(args.dataset, root, args.skip_unreadable, Reading.of(args), trainable=False)
-    images = own_images(data, config) if is_own(data, config) else new_images(data, trained_on)
+    own = stored["dataset"] in (args.dataset, anchored(args.dataset)) if stored else config.get("dataset") == data.name
+    images = unseen(own_images(data, config) if own and config.get("test_images") else new_images(data), trained_on)
     if not len(images):
         raise UserError(f"{args.run} was trained on every image of {data.name}: give another DATASET")
     images = relabelled(images, data, model.classes)

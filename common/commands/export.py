@@ -6,16 +6,16 @@ The input `images` is uint8 RGB, [batch, height, width, 3], of any size. The out
 and the metadata entry `classes` is a JSON list of their names. The file's path is printed last.
 """
 
-import argparse
 from pathlib import Path
 
+from ..cli import Parser
 from ..errors import UserError, printable
 from ..model import load_model
 from ..model.export import export_onnx
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("run", type=Path, metavar="RUN", help="the folder that a run printed")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: RUN/model.onnx")
     args = parser.parse_args(argv)

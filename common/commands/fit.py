@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..cli import Parser
 from ..data import Dataset, Reading, concat, load, load_unlabelled
 from ..data.images import from_pixels
 from ..data.splits import at_most, held_out
@@ -27,9 +28,7 @@ from ..settings import add_settings, count
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
-    )
+    parser = Parser(__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("dataset", nargs="?", metavar="DATASET", help="class folders, a label file, or a dataset's name")
     add("--shots", type=count, metavar="N", help="at most N training images a class, drawn by --seed; 0 uses only text")

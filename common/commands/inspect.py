@@ -12,9 +12,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from ..cli import Parser
 from ..data import NAMES, Dataset, Reading, name_key, read, summary
 from ..data.dataset import Row
-from ..data.names import printable, some
+from ..data.names import as_listed, some
 from ..errors import UserError
 from ..report.formats import print_line, print_table
 from ..settings import add_settings
@@ -22,9 +23,7 @@ from ..text.class_text import describe, detailed, meaningless_names
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
-    )
+    parser = Parser(__doc__, allow_abbrev=False)
     parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a label file, or one of {', '.join(NAMES)}")
     add_settings(parser, "data", *Reading._fields, "skip_unreadable", "descriptions")
     parser.add_argument("--format", choices=["text", "csv"], default="text")
@@ -46,7 +45,7 @@ def rows_of(data: Dataset) -> Iterator[Row]:
 
 def print_listing(data: Dataset) -> None:
     def cell(text: str) -> str | int:
-        return int(text) if re.fullmatch("-[1-9][0-9]{0,9}", text) else printable(text)  # -1 is no formula
+        return int(text) if re.fullmatch("-[1-9][0-9]{0,9}", text) else as_listed(text)  # -1 is no formula
 
     if data.train.items.ndim > 1:
         raise UserError(f"{data.name} keeps its images in arrays, so there are no files to list: leave out --format")

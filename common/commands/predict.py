@@ -9,7 +9,9 @@ import argparse
 from pathlib import Path
 
 import torch
+from tqdm import trange
 
+from ..cli import Parser
 from ..data import find_images, read_image
 from ..data.augment import eval_views
 from ..devices import choose_device
@@ -19,17 +21,18 @@ from ..model import load_model
 from ..plots import sheet
 from ..report.formats import print_table
 from ..runs import slug
-from ..settings import positive_int
+from ..settings import add_settings, positive_int
+from ..train.progress import warn_of_hours
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("run", type=Path, metavar="RUN", help="the folder that a training run printed")
     parser.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files, or folders to search")
     parser.add_argument("--top", type=positive_int, default=3, help="classes to show for each image (default: 3)")
     parser.add_argument("--format", choices=["text", "csv"], default="text")
     parser.add_argument("--grad-cam", type=Path, metavar="DIR", help="write a Grad-CAM picture of each image here")
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_settings(parser, "device")
     return parser.parse_args(argv)
 
 
@@ -39,7 +42,8 @@ def main(argv: list[str] | None = None) -> None:
     paths = find_images(args.images)
     top, unreadable = min(args.top, len(model.classes)), 0
     rows: list[list] = []
-    for start in range(0, len(paths), 32):
+    warn_of_hours(model, len(paths))
+    for start in trange(0, len(paths), 32, delay=2, leave=False, disable=None):
         pixels = {}
         for path in paths[start : start + 32]:
             try:

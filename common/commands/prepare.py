@@ -15,6 +15,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
+from ..cli import Parser
 from ..errors import note
 from ..losses import build
 from ..runs.sweep import Command, forked, preload, read_commands, require_success
@@ -33,7 +34,7 @@ def experiment_in(command: Command) -> Command | None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     about = "also build the CUDA kernels for these compute capabilities (90 is 9.0), where no such GPU is visible"
     parser.add_argument("--cuda-arch", type=positive_int, nargs="+", action="extend", metavar="N", help=about)
     parser.add_argument("what", nargs="?", default="-", help="an experiment, or a file of commands (default: stdin)")

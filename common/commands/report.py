@@ -5,9 +5,9 @@ langguide report table2 --format latex    a table of the papers, beside the publ
 langguide report figure5                  writes runs/figures/figure5.png and .pdf
 """
 
-import argparse
 from pathlib import Path
 
+from ..cli import Parser
 from ..errors import UserError, note
 from ..report import summary, tables
 from ..report.figures import FIGURES, draw_figure
@@ -18,7 +18,7 @@ from ..report.paper import TABLES
 
 def main(argv: list[str] | None = None) -> None:
     names = ", ".join([*TABLES, *FIGURES])
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("what", nargs="*", metavar="NAME_OR_FOLDER", help=f"{names}; a folder stands for --out")
     parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR", help="holds the runs (default: runs)")
     parser.add_argument("--format", choices=FORMATS, default="text")

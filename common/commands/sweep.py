@@ -6,15 +6,15 @@ The list has a command a line, quoted as for a shell; no shell runs it. Finished
 resume, so after an interruption the same list carries on.
 """
 
-import argparse
 from pathlib import Path
 
+from ..cli import Parser
 from ..runs.sweep import make_slots, preload, read_commands, require_success, run_all, visible_gpus
 from ..settings import whole
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("list", nargs="?", default="-", help="a file of commands (default: standard input)")
     parser.add_argument("--jobs", type=whole(1, 1024), metavar="N", help="how many at once (default: one a GPU, or 1)")
     parser.add_argument("--logs", type=Path, default=Path("runs/logs"), metavar="DIR", help="for several jobs' output")

@@ -5,7 +5,6 @@
 Prints the path of the PNG file.
 """
 
-import argparse
 import re
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..cli import Parser
 from ..data import Reading, load, name_key
 from ..devices import choose_device
 from ..errors import UserError
@@ -76,16 +76,14 @@ def choose_classes(
 
 def main(argv: list[str] | None = None) -> None:
     draw = {"tsne": draw_tsne, "similarity": draw_similarity}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("figure", choices=draw)
     parser.add_argument("--dataset", help="name or folder that gives the classes (default: digits, or --classes alone)")
-    parser.add_argument("--data", type=Path, default=Path("data"), help="folder of datasets")
-    add_settings(parser, *Reading._fields)
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="draw only these classes, in this order")
     parser.add_argument("--concept-lm", nargs="+", default=["bert-large"], metavar="LM", help="one panel for each")
     parser.add_argument("--pooling", choices=POOLINGS, default="name", help="the tokens that stand for a prompt")
     parser.add_argument("--out", type=Path, default=Path("runs"), help="the PNG file goes in its figures/")
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_settings(parser, "data", *Reading._fields, "device")
     args = parser.parse_args(argv)
     names = readable_names(choose_classes(args.dataset, args.data, args.classes, Reading.of(args)))
     warn_of_names(names)

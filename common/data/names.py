@@ -21,7 +21,8 @@ def squashed(name: str) -> str:
     return re.sub(r"(?<=\w)-(?=\w)|[^\w+#-]", "", name_key(name).replace(" - ", " "))
 
 
-def printable(name: str) -> str:
+def as_listed(name: str) -> str:
+    """A path or name as `inspect --format csv` writes it."""
     return UNPRINTABLE.sub("\ufffd", name)
 
 

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from .decode import is_image, walk
-from .names import printable
+from .names import as_listed
 from .table import name_key
 
 ODD_ENDING = "not named as JPEG, PNG, WebP, BMP, TIFF or GIF files are (rename or convert them)"
@@ -74,12 +74,12 @@ class Tree:
         return []
 
 
-_folder_key = cache(lambda name: name_key(printable(name)))
+_folder_key = cache(lambda name: name_key(as_listed(name)))
 
 
 def keys_of(path: str) -> list[str]:
     *above, name = (part for part in f"./{path}".split("/") if part)
-    return [*(_folder_key(part) for part in above if part != "."), name_key(printable(name))]
+    return [*(_folder_key(part) for part in above if part != "."), name_key(as_listed(name))]
 
 
 def odd_images(folder: Path, paths: Iterable[str]) -> list[str]:

@@ -94,8 +94,10 @@ def fit_head(
     if classes < 2 or (text is None and not known.any(0).all()):
         raise UserError("a classifier needs two or more classes, each with labelled features or a row of `text`")
 
-    labelled = text is None or known.any(0).sum() > 1
-    head = regressed(features, known, text) if labelled else Head(text_scale * text, torch.zeros(classes))  # type: ignore[operator]
+    if (labelled := known.any(0).sum() > 1) or text is None:
+        head = regressed(features, known, text)
+    else:
+        head = Head(text_scale * text, torch.zeros(classes))
     if unlabelled is not None and len(unlabelled) >= classes:
         features = torch.cat([features, prepared("unlabelled", unlabelled)])
         scores = F.linear(features, head.weight)

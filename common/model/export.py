@@ -5,6 +5,7 @@ import logging
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -42,7 +43,7 @@ def export_onnx(model: Classifier, path: Path) -> None:
     whole, size, draw = WithPreprocessing(model).eval(), model.spec["stored_size"], torch.Generator().manual_seed(0)
     example = torch.zeros(2, size + 3, size + 5, 3, dtype=torch.uint8)
     trial = torch.randint(256, (3, 2 * size + 1, size + 2, 3), dtype=torch.uint8, generator=draw)
-    names = {"input_names": ["images"], "output_names": ["logits", "probabilities"]}
+    names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits", "probabilities"]}
     shapes = ({0: "batch", 1: "height", 2: "width"},)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with atomic(path) as partial, warnings.catch_warnings(action="ignore"), torch.no_grad():

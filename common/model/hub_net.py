@@ -67,7 +67,7 @@ def network(config: Any) -> tuple[Any, dict[str, Any]]:
 
     if config.model_type == "clip_vision_model":
         return transformers.CLIPVisionModelWithProjection, {}
-    kind = transformers.MODEL_MAPPING.get(type(config), None)
+    kind: Any = transformers.MODEL_MAPPING.get(type(config), None)
     if kind is None or kind.main_input_name != "pixel_values":
         raise ValueError(f"{config.model_type} is not a vision model")
     # A ViT's pooler is a layer that its classifier never trained.

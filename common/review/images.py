@@ -11,11 +11,6 @@ from ..data import Dataset, Images, concat, name_key
 from ..data.names import some
 from ..data.splits import at_most, held_out
 from ..errors import UserError, note
-from ..files import digest
-
-
-def is_own(data: Dataset, config: dict[str, Any]) -> bool:
-    return config.get("dataset_hash") == digest(data.classes, data.train.fingerprint, data.test.fingerprint)
 
 
 def own_images(data: Dataset, config: dict[str, Any]) -> Images:
@@ -32,9 +27,12 @@ def own_images(data: Dataset, config: dict[str, Any]) -> Images:
     return concat([at_most(part, config.get("limit") or 0) for part in parts])
 
 
-def new_images(data: Dataset, trained_on: np.ndarray) -> Images:
-    """Another dataset's test split, or all of it if it has none, less any image that the model was trained on."""
-    images = data.test if data.official_split else concat([data.train, data.test])
+def new_images(data: Dataset) -> Images:
+    """Another dataset's test split, or all of it if it has none."""
+    return data.test if data.official_split else concat([data.train, data.test])
+
+
+def unseen(images: Images, trained_on: np.ndarray) -> Images:
     if (seen := torch.from_numpy(np.isin(images.hashes, trained_on))).any():
         note(f"left out: {int(seen.sum()):,} of {len(images):,} images, which the model was trained on")
     return images.take(~seen)

@@ -46,7 +46,7 @@ def review(logits: Tensor, images: Images, classes: list[str], groups: list[str]
     counts = (labels * len(classes) + predicted).bincount(minlength=len(classes) ** 2).view(len(classes), -1)
     scored = ["images", "accuracy", "low", "high"]
 
-    by_class = []
+    by_class: list[list[Any]] = []
     for label, name in enumerate(classes):
         precision = percent(hits[predicted == label]) if counts[:, label].any() else ""
         by_class.append([name, *accuracy_cells(hits, units, labels == label), precision])

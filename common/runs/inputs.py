@@ -16,12 +16,12 @@ from ..ranks import rank
 FORMAT = 1
 
 
+def anchored(path: Path | str | None) -> str | None:
+    return os.path.abspath(os.path.expanduser(path)) if path else None
+
+
 def save_inputs(folder: Path, args: Any, train: list[Images]) -> None:
     """data.json: the flags that read the dataset again from anywhere, and the hashes of the training images."""
-
-    def anchored(path: Path | str | None) -> str | None:
-        return os.path.abspath(os.path.expanduser(path)) if path else None
-
     flags = {name: anchored(getattr(args, name)) for name in ("data", "images", "class_names")}
     flags |= {name: getattr(args, name) for name in ("columns", "skip_unreadable")}
     flags["dataset"] = args.dataset if args.dataset in NAMES else anchored(args.dataset)

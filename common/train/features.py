@@ -17,6 +17,7 @@ from ..files import cache_dir, digest, is_intact, write_entry
 from ..model import Classifier
 from ..model.backbones import weights_key
 from .batches import Feed, streamed
+from .progress import warn_of_hours
 
 SHARD = 512  # images in a cache file, and so the most that an interruption loses
 
@@ -24,7 +25,7 @@ SHARD = 512  # images in a cache file, and so the most that an interruption lose
 @torch.no_grad()
 def features_of(model: Classifier, images: Images, precision: torch.dtype = torch.float32) -> Tensor:
     """The pooled features of `model`'s pretrained backbone, [N, width], in float32 on the CPU."""
-    backbone, size, device = model.backbone, model.image_size, model.device
+    backbone, size, device = model.eval().backbone, model.image_size, model.device
     key = digest(weights_key(model.spec["backbone"]), size, PIL.__version__)
     folder = cache_dir() / "features" / f"{key}-{precision_name(precision)}"
     hashes, first, place = np.unique(images.hashes, return_index=True, return_inverse=True)
@@ -37,6 +38,7 @@ def features_of(model: Classifier, images: Images, precision: torch.dtype = torc
 
     if len(todo := np.flatnonzero(missing)):
         note(f"computing {model.spec['backbone']} features of {len(todo):,} images, once")
+        warn_of_hours(model, len(todo), precision, "a smaller --backbone")
         order = torch.from_numpy(first[todo]).split(8 if device.type == "cpu" and size > 128 else 32)
         saved = done = 0
         with tqdm(desc="features", total=len(todo), unit=" images", leave=False, disable=None) as bar:

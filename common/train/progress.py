@@ -15,17 +15,22 @@ from ..ranks import rank
 from ..runs import Run
 
 
-def warn_if_slow(run: Run, model: Classifier, steps: int) -> None:
-    if run.device.type != "cpu" or run.args.preset != "paper" or run.args.freeze:
+def warn_of_hours(model: Classifier, passes: float, precision: torch.dtype = torch.float32, other: str = "") -> None:
+    """Says so if that many forward passes of an image would take a CPU an hour. A backward pass counts as two."""
+    if model.device.type != "cpu" or passes < 1000:
         return
     images = torch.zeros(4, 3, model.image_size, model.image_size)
-    with torch.no_grad(), autocast(run.device, run.precision):
+    with torch.no_grad(), autocast(model.device, precision):
         model.eval()(images)
         started = time.monotonic()
         model(images)
-    hours = 3 * (time.monotonic() - started) / len(images) * run.args.batch_size * steps / 3600  # backward is 2 more
-    if hours >= 1:
-        note(f"this will take roughly {hours:.0f} hours on this CPU: use a GPU, or --preset small for a few minutes")
+    if (hours := (time.monotonic() - started) / len(images) * passes / 3600) >= 1:
+        note(f"this will take roughly {hours:.0f} hours on this CPU: use a GPU{other and f', or {other}'}")
+
+
+def warn_if_slow(run: Run, model: Classifier, steps: int) -> None:
+    other = "--preset small for a few minutes" if run.args.preset == "paper" else "--freeze"
+    warn_of_hours(model, 0 if run.args.freeze else 3 * run.args.batch_size * steps, run.precision, other)
 
 
 class Progress:

@@ -5,6 +5,7 @@ from common import bridge_classifier, load_model
 from common.errors import UserError
 from common.methods.bridge import earned_weight, imagenet_head, mixed_rows
 from common.model.parts import Bridge
+from common.train.features import features_of
 
 
 def test_a_class_takes_the_rows_whose_text_is_like_its_own():
@@ -58,3 +59,12 @@ def test_rows_earn_a_weight_only_if_they_fit_the_labels():
     features = centres[labels] + 2 * torch.randn(40, 64, generator=draw)
     right, wrong = (earned_weight(features, labels, rows) for rows in (centres, centres.roll(1, 0)))
     assert right > 0.05 and wrong < right / 10
+
+
+def test_weighing_leaves_a_backbone_that_will_be_trained_as_it_was(make_learner, monkeypatch, tmp_path):
+    learner, data = make_learner("--method bridge --image-size 32")
+    monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path))
+    images, backbone = data.train.take(torch.arange(4)), learner.model.backbone
+    with torch.no_grad():
+        expected = backbone.pool(backbone.eval()(images.pixels(32) / 255))
+    torch.testing.assert_close(features_of(learner.train().model, images), expected, atol=1e-4, rtol=1e-4)

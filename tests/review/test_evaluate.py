@@ -88,6 +88,9 @@ def test_another_dataset_is_matched_by_name_and_loses_the_training_images(experi
     shutil.copytree(tmp_path / "photos/dog", tmp_path / "new/Dog")
     rows = table(page_of(run.folder, tmp_path / "new"), "classes")
     assert [(row["class"], row["images"]) for row in rows] == [("cat", "0"), ("dog", "2")]
+    (kept := run.folder / "data.json").rename(aside := tmp_path / "aside")  # as in a run of the first release
+    assert table(page_of(run.folder, tmp_path / "photos"), "summary")[0]["images"] == "4"
+    aside.rename(kept)
     shutil.rmtree(tmp_path / "photos")
     with pytest.raises(UserError, match="no longer at"):
         page_of(run.folder)

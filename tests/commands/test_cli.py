@@ -1,0 +1,43 @@
+"""What every script and command says first, and what it says of a slip."""
+
+from importlib import import_module
+
+import pytest
+
+from common.commands import EXPERIMENTS, TOOLS, compare
+from common.errors import UserError
+
+MODULES = [f"exp_{name}" for name in EXPERIMENTS] + [f"common.commands.{name.replace('-', '_')}" for name in TOOLS]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_help_leads_with_an_example(module, capsys):
+    with pytest.raises(SystemExit):
+        import_module(module).main(["--help"])
+    lines = capsys.readouterr().out.splitlines()
+    assert any("langguide " in line or "python exp_" in line for line in lines[2:8])
+    if module.startswith("exp_"):
+        flags = [line.split()[0] for line in lines if line.startswith("  --")]
+        assert flags[:3] == ["--method", "--dataset", "--preset"]
+
+
+@pytest.mark.parametrize(
+    ("slip", "nearest"),
+    [
+        ("--method ExLG", "exlg"),
+        ("--dataset cifar-10", "cifar10"),
+        ("--backbone resnet-18", "resnet18"),
+        ("--epoch 3", "--epochs"),
+    ],
+)
+def test_a_slip_suggests_the_nearest_name(slip, nearest, experiment, capsys):
+    with pytest.raises((SystemExit, UserError)) as error:
+        experiment(f"iid {slip}")
+    assert f"Did you mean {nearest}?" in f"{error.value} {capsys.readouterr().err}"
+
+
+def test_hours_of_short_runs_are_announced_before_the_first(monkeypatch, capsys):
+    monkeypatch.setattr(compare, "outcome", lambda *_: exit())
+    with pytest.raises(SystemExit):
+        compare.main(["digits", "--no-pretrained", "--methods", "exlg", "--seeds", "1000", "--device", "cpu"])
+    assert "hours on this CPU" in capsys.readouterr().err

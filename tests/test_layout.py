@@ -15,22 +15,8 @@ from common.data import load
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *(
-        "errors",
-        "cli",
-        "files",
-        "lms",
-        "records",
-        "plots",
-        "ranks",
-        "devices",
-        "losses",
-        "data",
-        "text",
-        "model",
-        "settings",
-    ),
-    *("methods", "recipes", "runs", "train", "evaluate", "iid", "report", "review", "fit", "comparison"),
+    *("errors", "cli", "files", "lms", "records", "plots", "ranks", "devices", "losses", "data", "text", "model"),
+    *("settings", "methods", "recipes", "runs", "train", "evaluate", "iid", "report", "review", "fit", "comparison"),
     *("commands", "released", "moved", "__main__", "__init__"),
 ]
 

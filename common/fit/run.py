@@ -146,12 +146,8 @@ def fitted(args: Fitting, data: Dataset, unlabelled: Images | None = None, keeps
         save_predictions(run.folder, predicted := head(tested).argmax(1))
         return scored(predicted, data) | {name: scored(other(tested).argmax(1), data) for name, other in others.items()}
 
-    chosen: dict[str, Any] = {
-        "shots": args.shots,
-        "unlabelled_images": len(pool) or None,
-        "no_text": not args.text or None,
-    }
-    chosen |= {"ignore": " / ".join(map(", ".join, args.ignore)) or None}
+    chosen: dict[str, Any] = {"shots": args.shots, "unlabelled_images": len(pool) or None}
+    chosen |= {"no_text": not args.text or None, "ignore": " / ".join(map(", ".join, args.ignore)) or None}
     config: dict[str, Any] = {"dataset": data.name, "method": "fit", "preset": None, "seed": args.seed, **chosen}
     config |= {"changed": [key for key, value in chosen.items() if value is not None]}
     config |= {"backbone": backbone, "image_size": size, "val_fraction": args.val_fraction, "limit": args.limit or 0}

@@ -1,5 +1,6 @@
 """What `fit` is measured against, each written from its paper. Features and text vectors have unit length."""
 
+import warnings
 from collections.abc import Callable
 from itertools import product
 
@@ -10,7 +11,8 @@ from torch import Tensor
 
 
 def logistic(known: Tensor, labels: Tensor, text: Tensor, tested: Tensor, c: float) -> Tensor:
-    return torch.from_numpy(LogisticRegression(C=c, max_iter=1000).fit(known, labels).predict_log_proba(tested))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that one image a class is few
+        return torch.from_numpy(LogisticRegression(C=c, max_iter=1000).fit(known, labels).predict_log_proba(tested))
 
 
 def tip_adapter(known: Tensor, labels: Tensor, text: Tensor, tested: Tensor, alpha: float, beta: float) -> Tensor:
@@ -33,7 +35,7 @@ PEERS: dict[str, tuple[Callable[..., Tensor], list[dict[str, float]]]] = {
     "logistic regression": (logistic, [{"c": c} for c in (1, 10, 100, 1e3, 1e4, 1e5)]),
     "Tip-Adapter": (
         tip_adapter,
-        [{"alpha": alpha, "beta": beta} for alpha, beta in product((0.3, 1, 3, 10, 30, 100), (0.3, 1, 3, 5.5, 10))],
+        [{"alpha": alpha, "beta": beta} for alpha, beta in product((1, 3, 10, 30, 100, 300), (1, 3, 5.5, 10, 20, 40))],
     ),
     "GDA": (gda, [{"alpha": alpha} for alpha in (0.003, 0.01, 0.03, 0.1, 0.3, 1)]),
 }

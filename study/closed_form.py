@@ -50,7 +50,7 @@ def images_of(script: str, args: Any, data: Dataset) -> tuple[list[Images], list
     problem = (
         exp_da.domain_problem(args, data, args.source) if args.source else exp_da.semi_supervised_problem(args, data)
     )
-    return [problem.labelled], list(problem.tests.values())
+    return [problem.labelled, problem.unlabelled.take(torch.arange(0))], list(problem.tests.values())
 
 
 def solved(script: str, argv: list[str]) -> Tested:

@@ -22,6 +22,7 @@ def test_every_arm_had_the_same_budget_and_was_tested_at_its_best_held_out_setti
     for job, arms in page.read("test").items():
         budgets = {len(tried) for arm, tried in tuning[job].items() if not arm.startswith("fit")}  # it has no settings
         assert list(arms) == list(JOBS[job].arms) and len(budgets) == 1
+        assert len({tuple(entry["record"]["config"]["data_hash"] for entry in runs) for runs in arms.values()}) == 1
         for arm, tests in arms.items():
             diverged = {entry["setting"] for entry in dropped.get(job, {}).get(arm, []) if not entry["record"]}
             tried = [entry for entry in tuning[job][arm] if entry["record"] and entry["setting"] not in diverged]

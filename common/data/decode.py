@@ -8,12 +8,15 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from ..errors import UserError, note
@@ -21,6 +24,7 @@ from ..files import cache_dir, digest, is_intact, write_entry
 from .table import name_key
 
 MAX_PIXELS = 80_000_000
+CHUNK = 64  # images that a thread or process takes at a time
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 # HEIC and AVIF cannot be read. They count as images so that they are reported, not passed over.
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".heic", ".heif", ".avif")
@@ -118,28 +122,50 @@ def content_hash(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8])
 
 
+def progress(count: int, what: str) -> tqdm:
+    bar = tqdm(total=count, desc=what, unit=" images", delay=2, leave=False, disable=None)
+    if bar.disable and count >= 10_000:
+        note(f"{what} {count:,} images")
+    return bar
+
+
 def in_parallel(work: Callable[[range], None], count: int, what: str) -> None:
     """Call `work` on chunks of range(count) in threads; Pillow decodes outside the interpreter lock."""
-    chunks = [range(start, min(start + 64, count)) for start in range(0, count, 64)]
-    with (
-        ThreadPoolExecutor(min(torch.get_num_threads(), 16)) as pool,
-        tqdm(total=count, desc=what, unit=" images", delay=2, leave=False, disable=None) as bar,
-    ):
-        if bar.disable and count >= 10_000:
-            note(f"{what} {count:,} images")
+    chunks = [range(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK)]
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 16)) as pool, progress(count, what) as bar:
         for chunk, _ in zip(chunks, pool.map(work, chunks)):
             bar.update(len(chunk))
 
 
-def check(
-    folder: Path,
-    paths: list[str],
-    skip_unreadable: bool,
-    look: Callable[[int, bytes], object] = lambda _, data: decode(data, 1),
-) -> np.ndarray:
-    """Decode every file, by `look(index, bytes)`. Returns the hash of each one's bytes, or 0 for one that is skipped.
+def _read(look: Callable[[bytes], bytes], paths: list[str]) -> list[tuple[int, Any]]:
+    """Each file's hash and look, or 0 and what is wrong with it."""
+    found: list[tuple[int, Any]] = []
+    for path in paths:
+        try:
+            with open(path, "rb") as file:
+                found.append((content_hash(data := file.read()), look(data)))
+        except Exception as error:  # Pillow's decoders raise many types
+            found.append((0, f"  {path}: {error}"))
+    return found
 
-    Files that pass are remembered by path, size and times, so a later call reads only new and changed ones.
+
+def _no_look(data: bytes) -> bytes:
+    decode(data, 1)
+    return b""
+
+
+def check(folder: Path, paths: list[str], skip_unreadable: bool) -> np.ndarray:
+    """Decode every file. Returns the hash of each one's bytes, or 0 for one that is skipped."""
+    return looked_at(folder, paths, skip_unreadable, _no_look)[0]
+
+
+def looked_at(
+    folder: Path, paths: list[str], skip_unreadable: bool, look: Callable[[bytes], bytes], seen: Any = None
+) -> tuple[np.ndarray, dict[int, bytes]]:
+    """`check`'s hashes, and by hash the `look` of each file that was read.
+
+    Files that pass are remembered by path, size and times. A later call reads only new and changed ones, and those
+    whose hash is not among the `seen`. Processes read them: on small images, threads would wait for the interpreter.
     """
     stamps = np.array([_stamp(path) for path in paths], np.uint64)
     missing = np.flatnonzero(stamps == 0)
@@ -150,27 +176,22 @@ def check(
     memory = cache_dir() / "checked" / f"{digest(folder)}.npy"
     known = dict(zip(*np.load(memory).tolist())) if is_intact(memory) else {}
     hashes = np.array([known.get(stamp, 0) for stamp in stamps.tolist()], np.uint64)
-    new = np.flatnonzero((hashes == 0) & (stamps != 0))
-    problems = []
-
-    def work(chunk: range) -> None:
-        for i in new[chunk]:
-            try:
-                with open(paths[i], "rb") as file:
-                    data = file.read()
-                look(i, data)
-                hashes[i] = content_hash(data)
-            except Exception as error:  # Pillow's decoders raise many types
-                problems.append(f"  {paths[i]}: {error}")
-
-    in_parallel(work, len(new), "checking")
+    new = np.flatnonzero((stamps != 0) & (hashes == 0 if seen is None else ~np.isin(hashes, seen)))
+    cores = min(torch.get_num_threads(), 16, -(-len(new) // CHUNK))
+    options: dict[str, Any] = {"num_workers": cores if cores > 1 else 0, "generator": torch.Generator()}
+    found = []
+    with progress(len(new), "checking") as bar:
+        for chunk in DataLoader(cast(Any, [paths[i] for i in new]), CHUNK, collate_fn=partial(_read, look), **options):
+            found += chunk
+            bar.update(len(chunk))
+    hashes[new] = np.array([value for value, _ in found], np.uint64)
     if hashes[new].any():
         known.update(zip(stamps[new].tolist(), hashes[new].tolist()))
         write_entry(memory, lambda path: np.save(path, np.array([list(known), list(known.values())], np.uint64)))
-    if problems:
+    if problems := [problem for value, problem in found if not value]:
         message = "\n".join([f"{len(problems):,} of {len(paths):,} images cannot be read:", *sorted(problems)])
         _refuse(message, "Repair or remove them", skip_unreadable)
-    return hashes
+    return hashes, {value: look for value, look in found if value}
 
 
 def _stamp(path: str) -> int:

@@ -29,23 +29,11 @@ def look_of(data: bytes) -> bytes:
 
 def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tuple[np.ndarray, np.ndarray]:
     """`check`'s hashes, and the LOOK of each image that passed. One decoding serves both, and is remembered."""
-    new: dict[int, bytes] = {}
-
-    def look(i: int, data: bytes) -> None:
-        new[i] = look_of(data)
-
-    hashes = decode.check(folder, paths, skip_unreadable, look)
     memory = cache_dir() / "looks" / f"{digest(folder)}.npy"
     stored = np.load(memory).view(LOOK) if is_intact(memory) else np.empty(0, LOOK)
-    unseen = [i for i in np.flatnonzero((hashes != 0) & ~np.isin(hashes, stored["hash"])).tolist() if i not in new]
-
-    def work(chunk: range) -> None:
-        for i in unseen[chunk.start : chunk.stop]:
-            look(i, Path(paths[i]).read_bytes())
-
-    decode.in_parallel(work, len(unseen), "comparing")
+    hashes, new = decode.looked_at(folder, paths, skip_unreadable, look_of, stored["hash"])
     known = np.concatenate([stored, np.frombuffer(b"".join(new.values()), LOOK)])
-    known["hash"][len(stored) :] = hashes[list(new)]
+    known["hash"][len(stored) :] = np.array(list(new), np.uint64)
     known = known[np.unique(known["hash"], return_index=True)[1]]
     if len(known) > len(stored):
         write_entry(memory, lambda path: np.save(path, known))

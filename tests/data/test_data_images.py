@@ -150,6 +150,17 @@ def test_only_new_files_are_checked_and_pixels_are_decoded_once(pets, monkeypatc
     assert len(whole(pets)) == 11 and len(calls) == 1
 
 
+def test_several_processes_check_as_one_does(pets, monkeypatch, tmp_path, capsys):
+    (pets / "cat/3a.jpg").write_text("not an image")
+    monkeypatch.setattr(decode, "CHUNK", 2)
+    found = []
+    for cores in (1, 2):
+        monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / f"cache{cores}"))
+        monkeypatch.setattr(torch, "get_num_threads", lambda cores=cores: cores)
+        found.append((whole(pets, skip_unreadable=True).fingerprint, capsys.readouterr().err))
+    assert found[0] == found[1] and "3a.jpg" in found[1][1]
+
+
 def test_a_changed_image_is_never_served_from_the_cache(pets):
     path = pets / "cat/0.bmp"
     write_image(path, "cat")

@@ -48,8 +48,8 @@ def tables(record: dict[str, Any]) -> dict[str, list[str]]:
 
 def page() -> str:
     found = tables(json.loads(RECORD.read_text()))
-    marked_table = r"(<!-- table: (\w+) -->\n\n)(\|.*\n)*"
-    return re.sub(marked_table, lambda x: x[1] + "\n".join(found[x[2]]) + "\n", PAGE.read_text(encoding="utf-8"))
+    marked_table = r"(<!-- table: (\w+) -->\n)(\n(\|.*\n)+)?"
+    return re.sub(marked_table, lambda x: "\n".join([x[1], *found[x[2]], ""]), PAGE.read_text(encoding="utf-8"))
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import standins
 import torch
+from tiny_backbones import write_backbone
 
 from common import load_model
 from common.commands import EXPERIMENTS, predict
@@ -54,33 +55,31 @@ def installed(tmp_path_factory):
 
 
 def test_own_images(installed, tmp_path):
+    """With tiny backbones and short runs."""
     page = "docs/own-images.md"
     classes = [row["class"] for row in csv.DictReader(blocks(page, "csv")[0].splitlines())]
-    if real := os.environ.get("LANGGUIDE_TEST_DATA"):
-        (tmp_path / "photos").symlink_to(Path(real, "PACS/photo"))
-    else:
-        standins.write_class_folders(tmp_path / "photos", classes)
+    standins.write_class_folders(tmp_path / "paintings", classes)
+    write_backbone("siglip", tmp_path / "net")
     (tmp_path / "classes.csv").write_text(blocks(page, "csv")[0])
-    (tmp_path / "load.py").write_text(blocks(page, "python")[0])
-    comparing, keeping = blocks(page, "bash")
-    script = f"{comparing.strip()} --seeds 2 --epochs 1 --image-size 32\n{keeping}"
-    out = shell(
-        script + "HF_HUB_OFFLINE=1 HF_HOME=none LANGGUIDE_CACHE=none RUN=$RUN python load.py", tmp_path, **installed
-    )
-    assert out.stdout.count("beyond noise") == 4 and "borlan, shuffled text" in out.stdout
-    assert out.stdout.splitlines()[-1] in classes
+    (tmp_path / "load.py").write_text("".join(blocks(page, "python")))
+    script = "".join(blocks(page, "bash")).replace("--shots 4", "--shots 4 --backbone ./net")
+    script = script.replace("classes.csv", "classes.csv --seeds 2 --epochs 1 --image-size 32 --no-search")
+    script += "rm -r net; HF_HUB_OFFLINE=1 HF_HOME=none LANGGUIDE_CACHE=none RUN=$RUN python load.py"
+    out = shell(script, tmp_path, **installed).stdout
+    assert out.count("beyond noise") == 5 and "borlan, shuffled text" in out and "fit, no text" in out
+    assert sum(path.stat().st_size for path in tmp_path.glob("runs/**/*")) < 60e6
+    assert len(list(tmp_path.glob("runs/fit/*/evaluation-paintings/index.html"))) == 1
     rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines()))
-    assert len(rows) == len(list((tmp_path / "maps").iterdir())) == len(list((tmp_path / "photos/dog").iterdir()))
-    assert not real or sum(row["class_1"] == "dog" for row in rows) > 0.8 * len(rows)
+    assert len(rows) == 8 and out.splitlines()[-2] == rows[0]["class_1"] and out.splitlines()[-1] in classes
 
 
-@pytest.mark.parametrize("page", ["docs/own-loop.md", "README.md"])
-def test_own_loop(installed, tmp_path, page):
+def test_own_loop(installed, tmp_path):
     given = "import torch\nfeatures, logits = torch.rand(4, 8, requires_grad=True), torch.rand(4, 2)\n"
     given += "labels = torch.arange(4) % 2\n"
-    code = "".join([given, *blocks(page, "python"), "print(loss.requires_grad, loss.item() > 0)"])
+    examples = (block for page in ("README.md", "docs/own-loop.md", "docs/fit.md") for block in blocks(page, "python"))
+    code = given + "".join(f"{block}print(loss.requires_grad, loss.item() > 0)\n" for block in examples)
     (tmp_path / "loop.py").write_text(code)
-    assert shell("python loop.py", tmp_path, **installed).stdout == "True True\n"
+    assert shell("python loop.py", tmp_path, **installed).stdout == "True True\n" * 4
 
 
 def test_the_installed_command_runs_the_fused_op_and_fails_without_a_traceback(installed, tmp_path):
@@ -112,8 +111,9 @@ def test_predictions_are_the_models_and_odd_names_stay_text(experiment, tmp_path
     (tmp_path / "odd/broken.jpg").write_text("not an image")
     capsys.readouterr()
     with pytest.raises(UserError, match="1 of 17 images"):
-        predict.main([str(run.folder), str(tmp_path / "odd"), "--format", "csv"])
+        predict.main([str(run.folder), str(tmp_path / "odd"), "--format", "csv", "--grad-cam", str(tmp_path / "maps")])
     rows, model = list(csv.DictReader(io.StringIO(capsys.readouterr().out))), load_model(run.folder)
+    assert len(list((tmp_path / "maps").iterdir())) == 16
     assert len(rows) == 16 and {rows[0]["class_1"], rows[0]["class_2"]} == {"'=1+1", "a_b & 50% $x^$"}
     for row in rows:
         chances = model(read_image(row["path"], 32)[None] / 255).softmax(1)[0]

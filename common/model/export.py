@@ -45,7 +45,8 @@ def export_onnx(model: Classifier, path: Path) -> None:
     trial = torch.randint(256, (3, 2 * size + 1, size + 2, 3), dtype=torch.uint8, generator=draw)
     names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits", "probabilities"]}
     shapes = ({0: "batch", 1: "height", 2: "width"},)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in "torch.onnx", "onnxscript":
+        logging.getLogger(library).setLevel(logging.ERROR)
     with atomic(path) as partial, warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
             program = torch.onnx.export(

@@ -44,7 +44,7 @@ def _interval(values: np.ndarray, units: Any, imagined: list[int], level: float)
     of_seeds = values.mean(1).var(ddof=1) / seeds if seeds > 1 else 0.0
     freedom = (of_images + of_seeds) ** 2 / (of_images**2 / (len(sizes) - 1) + of_seeds**2 / max(1, seeds - 1))
     margin = t.ppf((1 + level) / 2, freedom) * (of_images + of_seeds) ** 0.5
-    low, high = max(centre - margin, min(imagined)), min(centre + margin, max(imagined))
+    low, high = np.clip([centre - margin, centre + margin], min(imagined), max(imagined))
     return 100 * values.mean(), 100 * min(low, values.mean()), 100 * max(high, values.mean())
 
 

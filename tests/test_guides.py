@@ -76,7 +76,7 @@ def test_own_images(installed, tmp_path):
 def test_own_loop(installed, tmp_path):
     given = "import torch\nfeatures, logits = torch.rand(4, 8, requires_grad=True), torch.rand(4, 2)\n"
     given += "labels = torch.arange(4) % 2\n"
-    examples = (block for page in ("README.md", "docs/own-loop.md", "docs/fit.md") for block in blocks(page, "python"))
+    examples = (block for page in ("README.md", "docs/losses.md", "docs/fit.md") for block in blocks(page, "python"))
     code = given + "".join(f"{block}print(loss.requires_grad, loss.item() > 0)\n" for block in examples)
     (tmp_path / "loop.py").write_text(code)
     assert shell("python loop.py", tmp_path, **installed).stdout == "True True\n" * 4
@@ -130,3 +130,14 @@ def test_a_damaged_or_newer_model_is_named(experiment, name, content, message):
     (folder / name).write_text(content)
     with pytest.raises(UserError, match=message):
         load_model(folder)
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in [ROOT / "README.md", ROOT / "csrc/README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
+        for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", prose):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), flags=re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], page

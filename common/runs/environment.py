@@ -20,7 +20,7 @@ ROOT = SOURCES.parent  # holds the scripts: the package when installed, or the c
 
 @cache
 def source_hash() -> str:
-    files = {*PACKAGE.rglob("*.py"), *ROOT.glob("exp_*.py"), *ROOT.glob("csrc/*.*")}
+    files = {*PACKAGE.rglob("*.py"), *ROOT.glob("exp_*.py"), *ROOT.glob("csrc/*.[ch]*")}
     # Installing renames the package in the scripts' imports.
     return digest(sorted(path.read_text(encoding="utf-8").replace("from langguide", "from common") for path in files))
 

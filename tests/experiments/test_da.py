@@ -58,6 +58,21 @@ def test_pseudo_labels_are_renewed_each_pass(experiment, monkeypatch):
     assert run.record["metrics"]["best_test_accuracy"] >= run.record["metrics"]["accuracy"] > 30
 
 
+def test_only_confident_guesses_are_trained_on(experiment, monkeypatch):
+    def head(first_logit, flags=""):
+        def guesses(model, feed):
+            return first_logit * torch.eye(10)[0].expand(len(feed), 10)
+
+        monkeypatch.setattr(exp_da, "outputs_of", guesses)
+        run = experiment(f"da --pseudo-ce --label-ratio 0.1 --steps 2 {QUICK} {flags}", out=str(first_logit))
+        return load_file(run.folder / "model.safetensors")["head.weight"]
+
+    # Against nine zeros, a logit of 5.1 has probability 0.948, and one of 5.2 has 0.953.
+    unsure, sure = head(5.1), head(5.2)
+    assert torch.equal(unsure, head(-1.0)) and torch.equal(sure, head(5.1, "--pseudo-threshold 0"))
+    assert not torch.equal(unsure, sure)
+
+
 def test_lists_name_images_under_any_root_and_in_any_normal_form(tmp_path):
     standins.write_class_folders(tmp_path / "pets", ["big cat", "e\u0301lan"])
     data = load(str(tmp_path / "pets"), Path())

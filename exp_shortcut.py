@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from common.data import Dataset, Images, Reading, load
-from common.data.splits import at_most, held_out
-from common.data.units import share_of
+from common.data.splits import at_most, held_out, part_of
 from common.errors import UserError, run_command
 from common.evaluate import scores
 from common.evaluate.maps import examples, grad_cam, overlay
@@ -55,13 +54,6 @@ def class_tints(classes: int, strength: float) -> Tensor:
 
 def tint(images: Tensor, colours: Tensor) -> Tensor:
     return (images + colours[:, :, None, None]).clamp(0, 1)
-
-
-def part_of(test: Images, part: str) -> Images:
-    if part == "all":
-        return test
-    fifth = share_of(test.labels if test.groups is None else test.groups, test.units, 0.2)
-    return test.take(fifth if part == "tune" else ~fifth)
 
 
 def draw_grad_cam(path: Path, run: Run, model: Classifier, data: Dataset, test: Images) -> None:

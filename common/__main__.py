@@ -6,6 +6,10 @@ from importlib import import_module
 from .commands import EXPERIMENTS, TOOLS, run_experiment
 from .errors import did_you_mean, run_command
 
+EXAMPLES = """\
+    langguide fit photos                a classifier from a folder of class folders
+    langguide shortcut --method exlg    one of the papers' experiments, on digits"""
+
 
 def command() -> None:
     name, *argv = sys.argv[1:] or ["--help"]
@@ -16,7 +20,7 @@ def command() -> None:
         sys.argv[0] = f"langguide {name}"
         run_command(lambda: import_module(f".commands.{name.replace('-', '_')}", __package__).main(argv))
     elif name in ("-h", "--help"):
-        print(f"usage: langguide COMMAND [--help]\n\n{about}")
+        print(f"usage: langguide COMMAND [--help]\n\n{EXAMPLES}\n\n{about}")
     else:
         sys.exit(
             f"error: {name!r} is not a command{did_you_mean(name, EXPERIMENTS | TOOLS) or '.'} These are:\n{about}"

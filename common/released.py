@@ -13,10 +13,11 @@ from .methods.bridge import FIXED_WEIGHT, Bridged
 from .methods.exlg import ExLG
 from .methods.imlg import ImLG
 from .recipes import add_flags, flag_parser
-from .settings import Settings
+from .settings import Settings, number
 
 PARTS = {"alignment": ExLG, "block": ImLG, "gaussian": BorLan, "bridge": Bridged}
 METHODS = {name: tuple(part for part in PARTS if issubclass(kind, PARTS[part])) for name, kind in REGISTRY.items()}
+two_or_more = number(int, "a whole number, 2 or more", lambda value: value >= 2)
 training_precision = partial(choose_precision, "auto")
 add_training_flags = partial(add_flags, kind=iid.Classification)
 

@@ -36,7 +36,6 @@ def whole(least: int, most: int) -> Callable[[str], float]:
 
 count = number(int, "a whole number, 0 or more", lambda value: value >= 0)
 positive_int = number(int, "a whole number, 1 or more", lambda value: value >= 1)
-two_or_more = number(int, "a whole number, 2 or more", lambda value: value >= 2)
 positive = number(float, "a number above 0", lambda value: value > 0)
 non_negative = number(float, "a number, 0 or more", lambda value: value >= 0)
 unit = number(float, "a number from 0 to 1", lambda value: 0 <= value <= 1)
@@ -100,7 +99,7 @@ class Training(Section):
     backbone: str = flag(
         help="resnet18, resnet50, resnet18-quarter, vit-tiny, vit-small, a timm name, hub id or folder"
     )
-    pretrained: bool = flag(action=on_or_off, help="start from the backbone's ImageNet weights")
+    pretrained: bool = flag(action=on_or_off, help="start from the backbone's published weights")
     freeze: bool = flag(action=on_or_off, default=False, help="compute pretrained features once, and train an adapter")
     epochs: int = flag(type=whole(1, 100_000))
     batch_size: int = flag(type=whole(2, 65_536))

@@ -1,14 +1,16 @@
 """Tables and figures from finished runs.
 
-langguide report                          a summary of every run in runs/
-langguide report table2 --format latex    a table of the papers, beside the published numbers
-langguide report figure5                  writes runs/figures/figure5.png and .pdf
+    langguide report                          a summary of every run in runs/
+    langguide report table2 --format latex    a table of the papers, beside the published numbers
+    langguide report figure5                  writes runs/figures/figure5.png and .pdf
+
+A table's script runs what it needs, and ends with this command.
 """
 
 from pathlib import Path
 
 from ..cli import Parser
-from ..errors import UserError, note
+from ..errors import UserError, did_you_mean, note
 from ..report import summary, tables
 from ..report.figures import FIGURES, draw_figure
 from ..report.formats import FORMATS, print_table
@@ -27,7 +29,9 @@ def main(argv: list[str] | None = None) -> None:
     folder, *others = [Path(name) for name in args.what if name not in chosen + figures] or [args.out]
     for path in folder, *others:
         if path != args.out and not path.is_dir():
-            raise UserError(f"{str(path)!r} is not a folder or one of: {names}")
+            raise UserError(
+                f"{str(path)!r} is not a folder or one of: {names}{did_you_mean(path.name, TABLES | FIGURES)}"
+            )
     if others:
         raise UserError(f"{folder} and {others[0]} are two folders: give one that holds all the runs")
 

@@ -61,6 +61,14 @@ def held_out(args: Any, train: Images, test: Images, among: Images | None = None
     return train.take(~chosen), train.take(chosen)
 
 
+def part_of(test: Images, part: str) -> Images:
+    """What `--test-part` selects: `tune` is a fixed fifth of each group."""
+    if part == "all":
+        return test
+    fifth = share_of(test.labels if test.groups is None else test.groups, test.units, 0.2)
+    return test.take(fifth if part == "tune" else ~fifth)
+
+
 def endings(path: str) -> list[str]:
     """`a/b/c`, `b/c` and `c`, whichever slash and Unicode normal form `path` is written in."""
     parts = PureWindowsPath(unicodedata.normalize("NFC", path)).parts

@@ -32,7 +32,7 @@ def gaussian_loss(embeddings: Tensor, labels: Tensor, mean: Tensor, var: Tensor,
 
 
 def _prefers_linear(rows: int, width: int, classes: int) -> bool:
-    """Fitted to the crossovers in docs/losses.md."""
+    """Fitted to the crossovers in csrc/README.md."""
     return rows > width + width // 8 + min(rows, classes) // 2 + 64
 
 

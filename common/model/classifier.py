@@ -126,7 +126,7 @@ def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifie
     folder = Path(run)
     if not (folder / "model.json").is_file():
         if (folder / "predictions.json").is_file():
-            raise UserError(f"{folder} kept no model: `langguide iid` with its settings trains it again, and keeps it")
+            raise UserError(f"{folder} kept no model: `langguide iid` or `fit` with its settings makes it again")
         raise UserError(f"{folder} has no model.json: give the folder that a finished training run printed")
     room = (folder / "model.safetensors").stat().st_size + 50_000_000  # and some for layers that are built and dropped
 

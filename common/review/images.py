@@ -9,7 +9,7 @@ import torch
 
 from ..data import Dataset, Images, concat, name_key
 from ..data.names import some
-from ..data.splits import at_most, held_out
+from ..data.splits import at_most, held_out, part_of
 from ..errors import UserError, note
 
 
@@ -23,7 +23,7 @@ def own_images(data: Dataset, config: dict[str, Any]) -> Images:
             others = [data.domains[config["target"]]] if config.get("target") else list(data.domains.values())
             parts = [part.test if part.official_split else part.whole for part in others if part is not source]
     else:
-        parts = [held_out(split, data.train, data.test)[1]]
+        parts = [part_of(held_out(split, data.train, data.test)[1], config.get("test_part", "all"))]
     return concat([at_most(part, config.get("limit") or 0) for part in parts])
 
 

@@ -27,8 +27,8 @@ def source_hash() -> str:
 
 def check_source(made_by: str | None, action: str, folder: Path) -> None:
     if made_by != source_hash():
-        script = f"exp_{folder.parent.name}.py"
-        note(f"{action} {folder}, which another version of the code made: {script} --overwrite starts it again")
+        command = f"`langguide {folder.parent.name} --overwrite`"
+        note(f"{action} {folder}, which another version of the code made: {command} starts it again")
 
 
 def environment(device: torch.device) -> dict[str, Any]:

@@ -20,6 +20,13 @@ def anchored(path: Path | str | None) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 
+def read_stored(path: Path) -> dict[str, Any]:
+    stored = read_json(path, 256)
+    if stored["format"] > FORMAT:
+        raise UserError(f"{path} is in a newer format than this version reads: upgrade langguide")
+    return stored
+
+
 def save_inputs(folder: Path, args: Any, train: list[Images]) -> None:
     """data.json: the flags that read the dataset again from anywhere, and the hashes of the training images."""
     flags = {name: anchored(getattr(args, name)) for name in ("data", "images", "class_names")}
@@ -35,7 +42,7 @@ def read_inputs(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
     if not (path := folder / "data.json").exists():
         return {}, np.empty(0, np.uint64)
     try:
-        stored = read_json(path, 256)
+        stored = read_stored(path)
         flags = dict(stored["flags"])
         flags |= {name: flags[name] and Path(flags[name]) for name in ("data", "images", "class_names")}
         flags |= {"columns": [(str(role), str(name)) for role, name in flags["columns"] or []]}
@@ -55,6 +62,6 @@ def read_predictions(folder: Path, count: int) -> Tensor | None:
     if not (path := folder / "predictions.json").exists():
         return None
     try:
-        return torch.tensor(read_json(path, 256)["labels"], dtype=torch.int64).view(count)
+        return torch.tensor(read_stored(path)["labels"], dtype=torch.int64).view(count)
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged ({error}): --overwrite runs it again") from None

@@ -25,7 +25,7 @@ def warn_of_hours(model: Classifier, passes: float, precision: torch.dtype = tor
         started = time.monotonic()
         model(images)
     if (hours := (time.monotonic() - started) / len(images) * passes / 3600) >= 1:
-        note(f"this will take roughly {hours:.0f} hours on this CPU: use a GPU{other and f', or {other}'}")
+        note(f"this will take roughly {hours:,.1f} hours on this CPU: use a GPU{other and f', or {other}'}")
 
 
 def warn_if_slow(run: Run, model: Classifier, steps: int) -> None:

@@ -55,7 +55,12 @@ def page_of(capsys):
 
 
 @pytest.mark.parametrize(
-    "flags", ["iid --epochs 4", "iid --epochs 4 --val-fraction 0.2", "da --steps 30 --source plain"]
+    "flags",
+    [
+        "shortcut --epochs 4 --tint 0 --test-part tune",
+        "iid --epochs 4 --val-fraction 0.2",
+        "da --steps 30 --source plain",
+    ],
 )
 def test_with_no_dataset_the_score_is_the_runs_own(flags, experiment, page_of):
     run = experiment(
@@ -90,7 +95,10 @@ def test_another_dataset_is_matched_by_name_and_loses_the_training_images(experi
     assert [(row["class"], row["images"]) for row in rows] == [("cat", "0"), ("dog", "2")]
     (kept := run.folder / "data.json").rename(aside := tmp_path / "aside")  # as in a run of the first release
     assert table(page_of(run.folder, tmp_path / "photos"), "summary")[0]["images"] == "4"
-    aside.rename(kept)
+    kept.write_text('{"format": 2}')
+    with pytest.raises(UserError, match="newer format"):
+        page_of(run.folder)
+    aside.replace(kept)
     shutil.rmtree(tmp_path / "photos")
     with pytest.raises(UserError, match="no longer at"):
         page_of(run.folder)

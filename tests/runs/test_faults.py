@@ -113,7 +113,7 @@ def test_a_kill_at_any_move_of_an_overwrite_never_mixes_two_runs(experiment, mon
     left = [stamp(kill / "iid" / folder.name) for kill in kills]
     assert old[1] != new[1] and old in left and all(files in (old, new) or not files[0] for files in left)
     unfinished = [kill for kill, files in zip(kills, left) if not files[0]]
-    assert len(unfinished) == 4
+    assert len(unfinished) == 6  # one before each file's move
     for kill in unfinished:
         assert stamp(experiment(f"iid {TINY}", out=kill.name).folder) == new
 

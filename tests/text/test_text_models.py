@@ -20,7 +20,7 @@ from torch.testing import assert_close
 from common.errors import UserError
 from common.text import LMS, build_block, concept_gaussians, embed_descriptions, load_block, resolve_lm
 from common.text.concepts import prompts, tokenize
-from common.text.hub import SMALL_FILES, folder
+from common.text.hub import SMALL_FILES, folder, hub_files
 from tests.tiny_lms import FAMILIES, WIDTH, write_lm
 
 BLOCK_FAMILIES = ["bert", "roberta", "clip", "llama"]
@@ -36,6 +36,7 @@ every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 @pytest.fixture(autouse=True)
 def cold_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / "cache"))
+    hub_files.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -354,10 +355,10 @@ def test_a_damaged_cache_file_with_no_checksum_is_named(tiny, tmp_path):
 # The hub
 
 
-def serve(monkeypatch, source, snapshot):
+def serve(monkeypatch, source, snapshot, size=1):
     """Stand in for the hub: `source` is the repository, and downloads land in `snapshot`."""
     snapshot.mkdir()
-    info = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in os.listdir(source)])
+    info = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name, size=size) for name in os.listdir(source)])
     monkeypatch.setattr(hub, "model_info", lambda *args, **kwargs: info)
     monkeypatch.setattr(hub, "hf_hub_download", lambda model, file: shutil.copy(Path(source, file), snapshot))
     monkeypatch.setattr(hub, "snapshot_download", lambda *args, **kwargs: snapshot)
@@ -370,6 +371,14 @@ def test_only_the_last_blocks_shards_are_downloaded(tiny, tmp_path, monkeypatch)
     shards = json.loads(Path(source, "model.safetensors.index.json").read_text())["weight_map"]
     needed = {file for key, file in shards.items() if key.startswith(("model.layers.1.", "model.norm."))}
     assert {path.name for path in tmp_path.glob("snapshot/*.safetensors")} == needed < set(shards.values())
+
+
+def test_a_large_download_says_its_size_first(tiny, tmp_path, monkeypatch, capsys):
+    serve(monkeypatch, tiny["bert"], tmp_path / "snapshot", size=813_000_000)
+    monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        folder("some/model", ["model.safetensors"])
+    assert "downloading 813 MB" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("family", ["deberta", "t5", "gpt2"])

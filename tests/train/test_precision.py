@@ -1,5 +1,6 @@
 """--precision, and how large the batches of evaluation are."""
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -49,9 +50,12 @@ def test_frozen_features_are_cached_by_precision_and_scored_in_float32(experimen
     monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / "cache"))
     for name in ("bfloat16", "float32"):
         experiment(f"iid --freeze {TINY} --image-size 32 --precision {name}", out=name)
-    (rough,), exact = (list(tmp_path.glob(f"cache/features/*-{name}.safetensors")) for name in ("bfloat16", "float32"))
-    ours, theirs = (load_file(str(rough).replace("bfloat16.", name))["features"] for name in ("bfloat16.", "float32."))
-    assert len(exact) == 2 and 0 < (ours - theirs).norm() < 0.1 * theirs.norm()
+    (rough,), exact = (
+        list(map(np.load, tmp_path.glob(f"cache/features/*-{x}/*.npz"))) for x in ("bfloat16", "float32")
+    )
+    (same,) = (shard for shard in exact if np.array_equal(shard["hashes"], rough["hashes"]))
+    error = np.linalg.norm(rough["features"] - same["features"]) / np.linalg.norm(same["features"])
+    assert len(exact) == 2 and 0 < error < 0.1
 
 
 def test_an_attack_batch_saves_about_what_its_budget_allows(make_learner, monkeypatch):

@@ -54,6 +54,8 @@ RECIPES = {"digits": CIFAR, "cifar10": CIFAR, "cifar100": CIFAR, "tinyimagenet":
 # By buffer: the released code's settings for plain replay on Seq-TinyImageNet, which Table 7 leaves out.
 TINY_REPLAY: dict[int, Recipe] = {200: {"epochs": 100}, 500: {"epochs": 100, "rates": TINY_RATES | {"baseline": 0.03}}}
 SMALL = {"epochs": 3}
+# At the paper's lambda, ExLG's loss swamps the labels for longer than so short a task lasts. Digits are learned in time.
+SMALL_LAMBDA = {"lambda_align": 10.0}
 # In so few steps, `joint` is a bound only if it sees as many images as replay does, and its rate decays.
 SMALL_JOINT = {"epochs": 6, "schedule": "cosine"}
 
@@ -192,7 +194,8 @@ def main(argv: list[str] | None = None) -> Run:
     recipe = SHARED | RECIPES.get(data.name, DN4IL)
     if (data.name, flags.strategy, flags.method) == ("tinyimagenet", "er", "baseline"):
         recipe |= TINY_REPLAY.get(flags.buffer, {})
-    args = resolve(flags, recipe, SMALL_JOINT if flags.strategy == "joint" else SMALL, Continual)
+    small = SMALL_JOINT if flags.strategy == "joint" else SMALL
+    args = resolve(flags, recipe, small if flags.dataset == "digits" else small | SMALL_LAMBDA, Continual)
     if args.by_domain and (args.tasks or not data.domains):
         raise UserError("--by-domain needs a dataset with domains, and cannot go with --tasks: leave one out")
     by_domain = args.by_domain or (len(data.domains) > 1 and not args.tasks and args.dataset != "digits")

@@ -67,8 +67,9 @@ def hub_files(model: str) -> dict[str, int]:
 
 
 def read_config(model: str, file: str = "config.json") -> dict[str, Any]:
+    path = folder(model, [file]) / file
     try:
-        return dict(read_json(folder(model, [file]) / file))
+        return dict(read_json(path))
     except (OSError, TypeError, ValueError) as error:
         raise UserError(f"{model} has no readable {file}: pass a model saved by `save_pretrained`") from error
 

@@ -405,7 +405,7 @@ def test_earlier_downloads_serve_when_the_hub_is_unreachable(tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("error", "message"),
-    [("GatedRepoError", "gated.*hf auth login"), ("RepositoryNotFoundError", "short name .minilm")],
+    [("GatedRepoError", "gated.*hf auth login"), ("RepositoryNotFoundError", "not a folder or a public hub id")],
 )
 def test_a_gated_or_unknown_model_names_the_remedy(monkeypatch, error, message):
     refusal = getattr(hub.errors, error)("refused", response=Mock(headers={}))

@@ -54,7 +54,7 @@ RECIPES = {"digits": CIFAR, "cifar10": CIFAR, "cifar100": CIFAR, "tinyimagenet":
 # By buffer: the released code's settings for plain replay on Seq-TinyImageNet, which Table 7 leaves out.
 TINY_REPLAY: dict[int, Recipe] = {200: {"epochs": 100}, 500: {"epochs": 100, "rates": TINY_RATES | {"baseline": 0.03}}}
 SMALL = {"epochs": 3}
-# At the paper's lambda, ExLG's loss swamps the labels for longer than so short a task lasts. Digits are learned in time.
+# At the paper's lambda, ExLG falls far below plain replay in so small a run (docs/experiments.md). Not so on digits.
 SMALL_LAMBDA = {"lambda_align": 10.0}
 # In so few steps, `joint` is a bound only if it sees as many images as replay does, and its rate decays.
 SMALL_JOINT = {"epochs": 6, "schedule": "cosine"}

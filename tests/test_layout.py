@@ -120,6 +120,8 @@ def test_a_script_written_as_those_of_the_first_release(tmp_path):
     run = run_once(args, "own", run_config(args, data, [data.train], [data.test]), work)
     assert run.record["metrics"]["parts"] == METHODS["exlg+borlan"] == ("alignment", "gaussian")
     assert len(terms) == 2 and min(terms[0]) > 0
+    shared = iid.trained(*iid.setup(parser.parse_args(["--out", str(tmp_path), "--limit", "20", "--images", "3"])))
+    assert shared.record["config"]["train_images"] == 20
 
 
 def test_type_checkers_see_every_lazy_name():

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import NAMES, Images
+from ..data import NAMES, Images, Reading
 from ..errors import UserError
 from ..files import read_json, write_json
 from ..ranks import rank
@@ -29,8 +29,9 @@ def read_stored(path: Path) -> dict[str, Any]:
 
 def save_inputs(folder: Path, args: Any, train: list[Images]) -> None:
     """data.json: the flags that read the dataset again from anywhere, and the hashes of the training images."""
-    flags = {name: anchored(getattr(args, name)) for name in ("data", "images", "class_names")}
-    flags |= {name: getattr(args, name) for name in ("columns", "skip_unreadable")}
+    columns, folder_of_images, class_names = Reading.of(args)
+    flags: dict[str, Any] = {"columns": columns, "skip_unreadable": args.skip_unreadable}
+    flags |= {"data": anchored(args.data), "images": anchored(folder_of_images), "class_names": anchored(class_names)}
     flags["dataset"] = args.dataset if args.dataset in NAMES else anchored(args.dataset)
     hashes = b"".join(images.hashes.astype(">u8").tobytes() for images in train).hex()
     if rank() == 0:

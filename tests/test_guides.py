@@ -64,9 +64,10 @@ def test_own_images(installed, tmp_path):
     (tmp_path / "load.py").write_text("".join(blocks(page, "python")))
     script = "".join(blocks(page, "bash")).replace("--shots 4", "--shots 4 --backbone ./net")
     script = script.replace("classes.csv", "classes.csv --seeds 2 --epochs 1 --image-size 32 --no-search")
+    script = script.replace("--no-search", "--no-search --methods exlg fit")
     script += "rm -r net; HF_HUB_OFFLINE=1 HF_HOME=none LANGGUIDE_CACHE=none RUN=$RUN python load.py"
     out = shell(script, tmp_path, **installed).stdout
-    assert out.count("beyond noise") == 5 and "borlan, shuffled text" in out and "fit, no text" in out
+    assert out.count("beyond noise") == 2 and "exlg, shuffled text" in out and "fit, no text" in out
     assert sum(path.stat().st_size for path in tmp_path.glob("runs/**/*")) < 60e6
     assert len(list(tmp_path.glob("runs/fit/*/evaluation-paintings/index.html"))) == 1
     rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines()))

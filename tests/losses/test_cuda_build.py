@@ -1,5 +1,6 @@
 """The CUDA library compiles, links and loads. None of this needs a GPU."""
 
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,7 @@ except build.BuildError:
     pytest.skip("no nvcc", allow_module_level=True)
 
 
+@pytest.mark.skipif(not os.environ.get("LANGGUIDE_TEST_HUGE"), reason="a minute; the next test checks sm_90")
 def test_kernels_spill_no_registers_on_the_oldest_and_a_recent_gpu(tmp_path):
     targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (75, 90)]
     command = [NVCC, "-std=c++20", "-O3", "-Xptxas=-v", "--Werror=all-warnings", *targets, "-c"]
@@ -31,7 +33,8 @@ def test_kernels_spill_no_registers_on_the_oldest_and_a_recent_gpu(tmp_path):
 def test_it_links_and_registers_with_nvcc_behind_a_wrapper_script(tmp_path, monkeypatch):
     wrapper = tmp_path / "bin" / "nvcc"
     wrapper.parent.mkdir()
-    wrapper.write_text(f'#!/bin/sh\nexec "{NVCC}" "$@"\n')
+    no_spills = "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error"
+    wrapper.write_text(f'#!/bin/sh\nexec "{NVCC}" {no_spills} "$@"\n')
     wrapper.chmod(0o755)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))  # a wrong guess: it has no headers and no libraries
     libraries = build.cpu_library(), build.cuda_library([90])

@@ -92,7 +92,7 @@ def test_a_finished_run_is_skipped_and_other_code_is_named(experiment, monkeypat
     assert "--overwrite" not in capsys.readouterr().err
     monkeypatch.setattr(environment, "source_hash", lambda: "other")
     experiment(f"iid --epochs 1 {TINY}")
-    assert "exp_iid.py --overwrite" in capsys.readouterr().err
+    assert "langguide iid --overwrite" in capsys.readouterr().err
 
 
 def test_changed_descriptions_make_a_new_run(experiment, make_learner, tmp_path):

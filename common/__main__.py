@@ -20,7 +20,7 @@ def command() -> None:
         sys.argv[0] = f"langguide {name}"
         run_command(lambda: import_module(f".commands.{name.replace('-', '_')}", __package__).main(argv))
     elif name in ("-h", "--help"):
-        print(f"usage: langguide COMMAND [--help]\n\n{EXAMPLES}\n\n{about}")
+        run_command(lambda: print(f"usage: langguide COMMAND [--help]\n\n{EXAMPLES}\n\n{about}"))
     else:
         sys.exit(
             f"error: {name!r} is not a command{did_you_mean(name, EXPERIMENTS | TOOLS) or '.'} These are:\n{about}"

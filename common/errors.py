@@ -1,6 +1,7 @@
 """How a command ends early: on the one error that users see, or on a signal."""
 
 import difflib
+import os
 import re
 import signal
 import sys
@@ -59,3 +60,8 @@ def run_command(main: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         note("\ninterrupted: the same command carries on from what was saved")
         sys.exit(130)
+    finally:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader has left, and Python's own flush on exit would complain of it
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,5 +1,8 @@
 """What every script and command says first, and what it says of a slip."""
 
+import os
+import subprocess
+import sys
 from importlib import import_module
 
 import pytest
@@ -41,3 +44,13 @@ def test_hours_of_short_runs_are_announced_before_the_first(monkeypatch, capsys)
     with pytest.raises(SystemExit):
         compare.main(["digits", "--no-pretrained", "--methods", "exlg", "--seeds", "1000", "--device", "cpu"])
     assert "hours on this CPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("unbuffered", "said"), [("", ""), ("1", "error: [Errno 32] Broken pipe\n")])
+def test_output_that_nobody_reads_ends_in_no_traceback(unbuffered, said):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command, env = [sys.executable, "-m", "common", "--help"], os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with open(writer, "wb") as closed:
+        ended = subprocess.run(command, env=env, stdout=closed, stderr=subprocess.PIPE, text=True)
+    assert ended.stderr == said

@@ -16,7 +16,7 @@ except build.BuildError:
     pytest.skip("no nvcc", allow_module_level=True)
 
 
-@pytest.mark.skipif(not os.environ.get("LANGGUIDE_TEST_HUGE"), reason="a minute; the next test checks sm_90")
+@pytest.mark.skipif("LANGGUIDE_TEST_HUGE" not in os.environ, reason="takes a minute: set LANGGUIDE_TEST_HUGE")
 def test_kernels_spill_no_registers_on_the_oldest_and_a_recent_gpu(tmp_path):
     targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (75, 90)]
     command = [NVCC, "-std=c++20", "-O3", "-Xptxas=-v", "--Werror=all-warnings", *targets, "-c"]

@@ -109,8 +109,7 @@ def rehearse(experiment, monkeypatch, blank_figures):
 @pytest.mark.parametrize("method", REGISTRY)
 def test_every_script_trains_and_evaluates_off_the_cpu(rehearse, method):
     trained = ["iid", "shortcut", "cl --tasks 2 --buffer 6 --batch-size 6", "da --label-ratio 0.1 --steps 2"]
-    tests = ["ood", "texture --alphas 0.5", "pgd --eps 8 --steps 1"]
-    for script in trained + ([] if "exlg" in method or "borlan" in method else tests):  # theirs is the baseline's model
+    for script in [*trained, "ood", "texture --alphas 0.5", "pgd --eps 8 --steps 1"]:
         name, _, own = script.partition(" ")
         assert (rehearse(f"{name} --method {method} {TINY} {own}") > 1) == (script in trained)
 

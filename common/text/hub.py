@@ -36,7 +36,11 @@ def folder(model: str, patterns: list[str]) -> Path:
             if any(fnmatch(file, pattern) and file.count("/") == pattern.count("/") for pattern in patterns):
                 if size > 1e7 and not hub.try_to_load_from_cache(model, file):
                     note(f"downloading {size / 1e6:,.0f} MB, once: {file} of {model}")
-                hub.hf_hub_download(model, file)
+                try:
+                    hub.hf_hub_download(model, file)
+                except hub.errors.EntryNotFoundError as error:  # A mirror may list files that it does not hold.
+                    if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
+                        raise
         return Path(hub.snapshot_download(model, allow_patterns=[], local_files_only=True))
     except hub.errors.GatedRepoError as error:
         raise UserError(

@@ -373,6 +373,26 @@ def test_only_the_last_blocks_shards_are_downloaded(tiny, tmp_path, monkeypatch)
     assert {path.name for path in tmp_path.glob("snapshot/*.safetensors")} == needed < set(shards.values())
 
 
+@pytest.mark.parametrize("status", [404, 503])
+def test_a_listed_file_is_passed_over_only_if_the_hub_lacks_it(tiny, tmp_path, monkeypatch, status):
+    source = shutil.copytree(tiny["bert"], tmp_path / "source")
+    (source / "data_config.json").write_text("{}")
+    serve(monkeypatch, source, tmp_path / "snapshot")
+
+    def download(model, file):
+        if file == "data_config.json":
+            answer = hub.errors.HfHubHTTPError("refused", response=Mock(headers={}, status_code=status))
+            raise hub.errors.LocalEntryNotFoundError("not in the cache") from answer
+        shutil.copy(source / file, tmp_path / "snapshot")
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    if status == 404:
+        assert set(os.listdir(folder("some/bert", ["*"]))) == set(os.listdir(tiny["bert"]))
+    else:
+        with pytest.raises(UserError, match="cannot download the model some/bert"):
+            folder("some/bert", ["*"])
+
+
 def test_a_large_download_says_its_size_first(tiny, tmp_path, monkeypatch, capsys):
     serve(monkeypatch, tiny["bert"], tmp_path / "snapshot", size=813_000_000)
     monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=KeyboardInterrupt))
@@ -400,6 +420,7 @@ def test_earlier_downloads_serve_when_the_hub_is_unreachable(tmp_path, monkeypat
     online = embed_descriptions(SENTENCES)
     monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / "cold"))
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    hub_files.cache_clear()  # A later command has no listing from the hub.
     assert_close(embed_descriptions(SENTENCES), online)
 
 

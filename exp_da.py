@@ -95,7 +95,7 @@ SEMI: Recipe = {
     "batch_size": 24,
     "schedule": "step",
     "weight_decay": 1e-4,
-    "augment": "strong",
+    "augment": "resized-fixmatch",
     "views": 2,
     "ten_crop": True,
     "lambda_s": 1.0,

@@ -64,7 +64,7 @@ CARS = Claim(
         "backbone": "resnet18.tv_in1k",
         "image_size": 112,
         "batch_size": 24,
-        "augment": "strong",
+        "augment": "resized-fixmatch",
         "steps": 1000,
         "lr": 0.01,
     },

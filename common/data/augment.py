@@ -8,12 +8,13 @@ from torch import Generator, Tensor
 
 from .randaugment import rand_augment
 
-AUGMENTATIONS = ("none", "crop", "crop-flip", "resized-crop", "strong", "fixmatch")
+AUGMENTATIONS = ("none", "crop", "crop-flip", "resized-crop", "strong", "fixmatch", "resized-fixmatch")
+RESIZED = ("resized-crop", "strong", "resized-fixmatch")  # these start with a random resized crop
 
 
 def stored_size(kind: str, size: int) -> int:
     """The size to load images at: 256 for a 224 crop where `kind` crops from a larger image."""
-    return round(size * 256 / 224) if kind in ("resized-crop", "strong") else size
+    return round(size * 256 / 224) if kind in RESIZED else size
 
 
 def to_unit(batch: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def augment(batch: Tensor, kind: str, size: int, generator: Generator) -> Tensor
         batch = shift(batch, min(4, size // 8), generator)
     if kind == "fixmatch":
         batch = shift(batch, size // 8, generator, "reflect")
-    if kind in ("resized-crop", "strong"):
+    if kind in RESIZED:
         batch = resized_crop(batch, size, generator)
     if kind not in ("none", "crop"):
         mirrored = torch.rand(len(batch), 1, 1, 1, generator=generator, device=generator.device) < 0.5
@@ -36,6 +37,8 @@ def augment(batch: Tensor, kind: str, size: int, generator: Generator) -> Tensor
         batch = rand_augment(batch, generator)
     if kind == "fixmatch":
         batch = cutout(rand_augment(batch, generator, fixmatch=True), generator)
+    if kind == "resized-fixmatch":  # BorLan keeps FixMatch's 16 px square on its 224 px images
+        batch = cutout(rand_augment(batch, generator, fixmatch=True), generator, share=16 / 224)
     return to_unit(batch)
 
 
@@ -64,12 +67,13 @@ def resized_crop(batch: Tensor, size: int, generator: Generator) -> Tensor:
     return F.grid_sample(batch.float(), grid, padding_mode="border", align_corners=False).round().byte()
 
 
-def cutout(batch: Tensor, generator: Generator) -> Tensor:
-    """A grey square of half the side around a random point. As in FixMatch, only the far edges cut it short."""
+def cutout(batch: Tensor, generator: Generator, share: float = 0.5) -> Tensor:
+    """A grey square with that share of the side, at a random point. As in FixMatch, only the far edges cut it short."""
     size = batch.shape[-1]
+    side = int(size * share)
     centre = torch.randint(size, (2, len(batch), 1), generator=generator, device=generator.device).to(batch.device)
-    offset = torch.arange(size, device=batch.device) - (centre - size // 4).clamp(min=0)
-    rows, columns = (offset >= 0) & (offset < size // 2)
+    offset = torch.arange(size, device=batch.device) - (centre - side // 2).clamp(min=0)
+    rows, columns = (offset >= 0) & (offset < side)
     return batch.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 127)
 
 

@@ -19,8 +19,8 @@ LG |= {"momentum": 0.9, "nesterov": False, "weight_decay": 5e-4, "augment": "cro
 CL = LG | {"epochs": 50, "batch_size": 32, "schedule": "constant", "momentum": 0, "weight_decay": 0, "buffer": 200}
 TUNED = {"backbone": "resnet50.tv_in1k", "pretrained": True, "image_size": 224, "head_lr_scale": 10, "limit": 0}
 TUNED |= {"momentum": 0.9, "nesterov": True}
-SEMI = TUNED | {"steps": 27000, "batch_size": 24, "schedule": "step", "weight_decay": 1e-4, "augment": "strong"}
-SEMI |= {"views": 2, "ten_crop": True, "label_ratio": 0.15}
+SEMI = TUNED | {"steps": 27000, "batch_size": 24, "schedule": "step", "weight_decay": 1e-4}
+SEMI |= {"augment": "resized-fixmatch", "views": 2, "ten_crop": True, "label_ratio": 0.15}
 CIFAR_SEMI = SEMI | {"backbone": "efficientnet_b2", "batch_size": 20, "augment": "fixmatch", "ten_crop": False}
 DOMAINS = TUNED | {"batch_size": 64, "schedule": "inverse", "weight_decay": 5e-4, "augment": "resized-crop", "views": 1}
 

@@ -10,7 +10,7 @@ from torchvision.transforms import InterpolationMode, RandAugment, RandomResized
 from torchvision.transforms.v2.functional import ten_crop
 
 from common.data import load, randaugment
-from common.data.augment import augment, cutout, eval_views, resized_crop, shift
+from common.data.augment import augment, cutout, eval_views, resized_crop, shift, stored_size
 from common.data.splits import at_most
 from common.train import batches
 from common.train.batches import Feed, cycled, shuffled
@@ -73,6 +73,17 @@ def test_fixmatchs_view_reflects_at_the_edges_and_has_a_grey_square():
     areas = (cutout(white, seeded())[:, 0] == 127).sum((1, 2))
     assert areas.max() == areas.mode().values == 16 * 16 and areas.min() >= 9 * 9
     assert shift(white, 4, seeded(), "reflect").min() == 255
+
+
+@pytest.mark.parametrize(("size", "side"), [(224, 16), (112, 8)])
+def test_borlans_fine_grained_view_has_fixmatchs_operations_and_a_small_square(monkeypatch, size, side):
+    monkeypatch.setattr(randaugment, "OPERATIONS", {"darker": lambda images, _: images - 10})
+    stored = stored_size("resized-fixmatch", size)
+    white = torch.full((40, 3, stored, stored), 255, dtype=torch.uint8)
+    views = (255 * augment(white, "resized-fixmatch", size, seeded())).round()[:, 0]
+    assert stored == size * 256 // 224 and views.shape == (40, size, size)
+    assert (views == 127).sum((1, 2)).mode().values == side * side
+    assert set(views.amax((1, 2)).tolist()) == {255, 245, 235}  # each of two operations is skipped half of the time
 
 
 def test_ten_crops_are_torchvisions():

@@ -66,7 +66,7 @@ CARS = Claim(
         "batch_size": 24,
         "augment": "resized-fixmatch",
         "steps": 1000,
-        "lr": 0.01,
+        "lr": 0.001,
     },
     arms={
         "baseline": Arm({"method": "baseline", "pseudo_ce": False}, seeds=(0, 1)),

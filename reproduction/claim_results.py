@@ -51,7 +51,7 @@ def outcome(claim: Claim, arms: Arms) -> str:
             )
         if measured and control:
             sentences.append(f"Its control, {gain.control}: {points(control)}.")
-    return " ".join(sentences) or "Not measured yet."
+    return " ".join(sentences) or "The gain is not measured yet."
 
 
 def table(claim: Claim, arms: Arms) -> str:

@@ -53,8 +53,12 @@ CELEBA_GROUPS = {"non-blond men": 7535, "blond women": 2480, "blond men": 180, "
 
 CARS = Claim(
     title="Stanford Cars, 15% of the labels",
-    changes="A pretrained ResNet-18 at 112 px replaces ResNet-50 at 224, for far fewer steps under a cosine schedule. "
-    "A fixed fifth of the training images is the test set, scored on one crop.",
+    changes="A pretrained ResNet-18 at 112 px replaces ResNet-50 at 224 px. It trains for 1,000 steps with a cosine "
+    "schedule, in place of 27,000. The images are a copy of the training set at 128 x 96 px. A fixed fifth of them "
+    "is the test set, scored on one crop.\n\n"
+    "Every arm has the paper's learning rate, 0.001. We chose it and the length on other held-out images "
+    "(`--val-fraction 0.2`, one seed). For the baseline, 0.001 beat 0.003 at 300 steps and 0.0003 at 1,000 steps, "
+    "and 1,000 steps beat 300. At 0.003, BorLan did not learn. Longer runs were not tried.",
     shared={
         "experiment": "da",
         "dataset": "cars",

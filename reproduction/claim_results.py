@@ -80,7 +80,9 @@ def section(name: str, groups: list[Group]) -> str:
 
 
 def headlines(groups: list[Group]) -> str:
-    return "\n".join(f"- **{claim.title}.** {outcome(claim, arms_of(claim, groups))}" for claim in CLAIMS.values())
+    return "\n".join(
+        f"- **{claim.title}** ({claim.scale}). {outcome(claim, arms_of(claim, groups))}" for claim in CLAIMS.values()
+    )
 
 
 def measured_gains(groups: list[Group]) -> dict[str, list[list[float]]]:
@@ -92,13 +94,13 @@ def measured_gains(groups: list[Group]) -> dict[str, list[list[float]]]:
             measured = differences(claim, arms, gain.arm, "baseline")
             control = differences(claim, arms, gain.control, "baseline")
             if measured:
-                gains[f"{gain.arm}\n{claim.title}"] = [[gain.published], measured, control]
+                gains[f"{gain.arm} on {claim.title}\n({claim.scale})"] = [[gain.published], measured, control]
     return gains
 
 
 def draw(path: Path, gains: dict[str, list[list[float]]]) -> None:
-    series = {"published": "0.7", "measured here": "tab:blue", "its control, with no language": "tab:orange"}
-    with figure(path, 7, 1.1 + 0.9 * len(gains)) as drawing:
+    series = {"published": "0.7", "measured here": "tab:blue", "its control": "tab:orange"}
+    with figure(path, 8, 1.1 + 0.9 * len(gains)) as drawing:
         axes = drawing.subplots()
         for index, (label, colour) in enumerate(series.items()):
             found = {row + 0.27 * (index - 1): own[index] for row, own in enumerate(gains.values()) if own[index]}

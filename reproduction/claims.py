@@ -24,6 +24,7 @@ class Gain(NamedTuple):
 
 class Claim(NamedTuple):
     title: str
+    scale: str  # in a few words, which go wherever its outcome does
     changes: str  # from the paper's recipe
     shared: Settings
     arms: dict[str, Arm]
@@ -33,6 +34,7 @@ class Claim(NamedTuple):
 
 CELEBA = Claim(
     title="Skewed-CelebA",
+    scale="smaller images",
     changes="The faces are 64 px in place of 96, and the test set is a sample. Its groups are weighted as in the "
     "official test set.",
     shared={"experiment": "shortcut", "dataset": "celeba", "preset": "paper", "image_size": 64, "epochs": 100},
@@ -53,12 +55,16 @@ CELEBA_GROUPS = {"non-blond men": 7535, "blond women": 2480, "blond men": 180, "
 
 CARS = Claim(
     title="Stanford Cars, 15% of the labels",
+    scale="a smaller model and images, 1/27 of the steps",
     changes="A pretrained ResNet-18 at 112 px replaces ResNet-50 at 224 px. It trains for 1,000 steps with a cosine "
     "schedule, in place of 27,000. The images are a copy of the training set at 128 x 96 px. A fixed fifth of them "
     "is the test set, scored on one crop.\n\n"
     "Every arm has the paper's learning rate, 0.001. We chose it and the length on other held-out images "
     "(`--val-fraction 0.2`, one seed). For the baseline, 0.001 beat 0.003 at 300 steps and 0.0003 at 1,000 steps, "
-    "and 1,000 steps beat 300. At 0.003, BorLan did not learn. Longer runs were not tried.",
+    "and 1,000 steps beat 300. At 0.003, BorLan did not learn. Longer runs were not tried.\n\n"
+    "A small gain here does not refute the paper. BorLan learns from its own pseudo-labels, and most of them are "
+    "wrong at this accuracy. Our loss, text vectors and training step follow the released code, "
+    "apart from the listed [deviations](deviations.md).",
     shared={
         "experiment": "da",
         "dataset": "cars",
@@ -93,6 +99,7 @@ CARS = Claim(
 
 CIFAR = Claim(
     title="CIFAR-10, 20% of the labels",
+    scale="full size",
     changes="Nothing is changed, so these are published cells too.",
     shared={"experiment": "iid", "dataset": "cifar10", "preset": "paper", "fraction": 0.2, "epochs": 100},
     arms={

@@ -15,7 +15,7 @@ from .cells import CONTROL, ROOT, at_recipe, entries, records_folder, scaled_fol
 from .claims import CLAIMS
 
 START, END = "<!-- reproduction: start -->", "<!-- reproduction: end -->"
-CLAIMS_LEAD = "The papers' [largest claims](docs/reproduction.md#the-largest-claims), of which two are scaled down:"
+CLAIMS_LEAD = "The papers' [largest claims](docs/reproduction.md#the-largest-claims):"
 HEADER = ["Table", "Cell", "Published", "Measured", "Seeds", "Hardware", "Precision", "Verdict"]
 IN_README = ["Cell", "Published", "Measured", "Seeds", "Verdict"]
 MATCH_POINTS, NEAR_POINTS, SEEDS = 1, 3, 3

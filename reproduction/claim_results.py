@@ -36,7 +36,11 @@ def differences(claim: Claim, arms: Arms, name: str, reference: str) -> list[flo
 
 
 def points(values: list[float]) -> str:
-    return f"{mean(values):+.1f} points ({len(values)} seed{'s' if len(values) > 1 else ''})"
+    """The mean, and then each seed's own, since the mean of so few can mislead."""
+    if len(values) == 1:
+        return f"{values[0]:+.1f} points (1 seed)"
+    each = ", ".join(f"{value:+.1f}" for value in values)
+    return f"{mean(values):+.1f} points ({len(values)} seeds: {each})"
 
 
 def outcome(claim: Claim, arms: Arms) -> str:

@@ -55,6 +55,10 @@ def test_celebas_groups_are_weighted_and_gains_are_paired_by_seed(tmp_path, monk
     assert (tmp_path / "claims.png").exists() and "ImLG" not in claim_results.headlines(read_groups(tmp_path))
 
 
+def test_a_gain_over_several_seeds_shows_each():
+    assert claim_results.points([-1.0, 4.0]) == "+1.5 points (2 seeds: -1.0, +4.0)"
+
+
 def test_every_scaled_record_is_an_arm_and_no_published_cell():
     records = sorted(ROOT.glob("results/scaled/*/*/result.json")) or pytest.skip("there are no records")
     assert all(run.tests_a_claim(record) and not run.is_at_recipe(record) for record in records)

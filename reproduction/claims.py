@@ -91,6 +91,7 @@ CARS = Claim(
     gains=[Gain("BorLan", control="BorLan with shuffled text", published=79.34 - 36.77)],
     parts={
         "the recipe's strong augmentation": ("baseline", "baseline with plain crops"),
+        "pseudo-labels alone, with no text": ("baseline with pseudo-labels", "baseline"),
         "the text loss on labelled images": ("BorLan without unlabelled images", "baseline"),
         "the unlabelled images": ("BorLan", "BorLan without unlabelled images"),
         "the meaning of the text": ("BorLan", "BorLan with shuffled text"),

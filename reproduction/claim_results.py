@@ -79,6 +79,7 @@ def section(name: str, groups: list[Group]) -> str:
     paragraphs.append(outcome(claim, arms))
     parts = {part: differences(claim, arms, *pair) for part, pair in claim.parts.items()}
     if any(parts.values()):
+        paragraphs.append("Each part below is the difference between two arms. They overlap, so they do not add up.")
         paragraphs.append("\n".join(f"- From {part}: {points(values)}." for part, values in parts.items() if values))
     return "\n\n".join(paragraphs)
 

@@ -12,7 +12,7 @@ from ..errors import UserError, did_you_mean
 from ..files import digest, tensor_digest
 from ..text.hub import local_hash, read_config, weight_files
 from ..text.towers import OPEN_CLIP_CONFIG, has_two_towers, is_open_clip
-from . import avx512, preprocessing
+from . import preprocessing
 from .hub_net import IMAGENET_MEAN, IMAGENET_STD, HubNet, build_model, classifier_rows, library_features, vision_config
 from .preprocessing import Preprocessing
 from .whole_nets import TwoTowerNet, build_open_clip_net
@@ -98,9 +98,6 @@ class SmallImageResNet(nn.Sequential):
             width = out
 
     def forward_features(self, images: Tensor) -> Tensor:
-        in_float32 = images.is_cpu and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if self.training and in_float32 and not hasattr(self[1][0], "conv3"):
-            return avx512.resnet18(self, images)
         return self(images)
 
     def forward_head(self, maps: Tensor, pre_logits: bool) -> Tensor:

@@ -48,6 +48,22 @@ def test_every_committed_record_is_at_the_papers_recipe():
     assert all(run.is_at_recipe(record) for record in records)
 
 
+def test_the_repeated_baseline_has_the_same_settings_and_is_quoted_as_recorded():
+    def read(folder, method):
+        [path] = ROOT.glob(f"results/{folder}/iid/cifar10-{method}-5pct-paper-seed0-*/result.json")
+        return json.loads(path.read_text(encoding="utf-8"))
+
+    runs = [read("paper", "baseline"), read("repeated", "baseline"), read("paper", "exlg")]
+    assert runs[0]["config"] == runs[1]["config"]
+    assert all(runs[1]["env"][key] == runs[2]["env"][key] for key in ("hardware", "precision", "commit"))
+    first, second, exlg = (record["metrics"]["accuracy"] for record in runs)
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    full_page = (ROOT / "docs/reproduction.md").read_text(encoding="utf-8").replace("\n", " ")
+    assert f"score {first:.2f} and {second:.2f}" in readme
+    assert f"It scored {second:.2f}" in full_page
+    assert f"{exlg - second:.1f} points above this run and {first - exlg:.1f} below" in full_page
+
+
 def test_the_readme_keeps_its_own_text_and_needs_its_markers(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "ROOT", tmp_path)
     records, readme = tmp_path / "results/paper", tmp_path / "README.md"

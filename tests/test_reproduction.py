@@ -14,6 +14,7 @@ from test_scripts import listed, program, script
 import exp_iid
 from common.errors import UserError
 from common.files import write_json
+from common.records import read_record
 from common.report.groups import read_groups
 from common.report.paper import TABLES
 from reproduction import page, plan, run
@@ -51,7 +52,7 @@ def test_every_committed_record_is_at_the_papers_recipe():
 def test_the_repeated_baseline_has_the_same_settings_and_is_quoted_as_recorded():
     def read(folder, method):
         [path] = ROOT.glob(f"results/{folder}/iid/cifar10-{method}-5pct-paper-seed0-*/result.json")
-        return json.loads(path.read_text(encoding="utf-8"))
+        return read_record(path)
 
     runs = [read("paper", "baseline"), read("repeated", "baseline"), read("paper", "exlg")]
     assert runs[0]["config"] == runs[1]["config"]

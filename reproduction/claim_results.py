@@ -6,6 +6,7 @@ from statistics import mean
 from common.plots import figure
 from common.report.formats import table_lines
 from common.report.groups import Group, Scores, spread
+from common.report.paper import TABLES
 
 from .claims import CELEBA, CELEBA_GROUPS, CLAIMS, Claim, is_arm
 
@@ -58,6 +59,17 @@ def outcome(claim: Claim, arms: Arms) -> str:
     return " ".join(sentences) or "The gain is not measured yet."
 
 
+def published_celeba_rows() -> list[list[str]]:
+    """From the paper's Table 2, so that each group can be compared with ours."""
+    paper = TABLES["table2"]
+    rows = []
+    for method, (_, values) in paper["panels"][0]["rows"].items():
+        by_column = dict(zip(paper["columns"], values, strict=True))
+        numbers = [f"{by_column[column]:.2f}" for column in ["Skewed-CelebA", *CELEBA_GROUPS]]
+        rows.append([f"Published: {method}", *numbers, "", ""])
+    return rows
+
+
 def table(claim: Claim, arms: Arms) -> str:
     groups = list(CELEBA_GROUPS) if claim is CELEBA else []
     rows = []
@@ -66,6 +78,8 @@ def table(claim: Claim, arms: Arms) -> str:
         used = sorted({f"{env['hardware']}, {env['precision']}" for env in group.envs.values()})
         seeds = ", ".join(map(str, sorted(group.metrics)))
         rows.append([name, spread(accuracies(claim, group)), *by_group, seeds, "; ".join(used)])
+    if claim is CELEBA:
+        rows += published_celeba_rows()
     header = ["Arm", "Accuracy", *groups, "Seeds", "Hardware"]
     return "\n".join(table_lines(header, rows, "markdown", left=len(header)))
 

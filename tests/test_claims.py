@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from statistics import fmean
 
 import pytest
 import standins
@@ -53,6 +54,14 @@ def test_celebas_groups_are_weighted_and_gains_are_paired_by_seed(tmp_path, monk
     assert "ExLG against the baseline: +9.8 points (1 seed), where the paper has +10.8." in text  # 20 x 9,767 / 19,962
     assert "learning rate: -2.4 points (1 seed)" in text and "No cell has run" in text
     assert (tmp_path / "claims.png").exists() and "ImLG" not in claim_results.headlines(read_groups(tmp_path))
+
+
+def test_celebas_weights_turn_the_published_groups_into_the_published_accuracy():
+    rows = claim_results.published_celeba_rows()
+    assert [row[1] for row in rows] == ["61.28", "72.11", "75.90"]
+    for _, accuracy, *groups in rows:
+        weighted = fmean(map(float, groups[:4]), weights=list(CELEBA_GROUPS.values()))
+        assert weighted == pytest.approx(float(accuracy), abs=0.1)
 
 
 def test_a_gain_over_several_seeds_shows_each():

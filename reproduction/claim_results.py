@@ -7,6 +7,7 @@ from common.plots import figure
 from common.report.formats import table_lines
 from common.report.groups import Group, Scores, spread
 from common.report.paper import TABLES
+from common.report.tables import cells_of
 
 from .claims import CELEBA, CELEBA_GROUPS, CLAIMS, Claim, is_arm
 
@@ -62,10 +63,11 @@ def outcome(claim: Claim, arms: Arms) -> str:
 def published_celeba_rows() -> list[list[str]]:
     """From the paper's Table 2, so that each group can be compared with ours."""
     paper = TABLES["table2"]
+    [panel] = paper["panels"]
+    cells = cells_of([], paper, panel)
     rows = []
-    for method, (_, values) in paper["panels"][0]["rows"].items():
-        by_column = dict(zip(paper["columns"], values, strict=True))
-        numbers = [f"{by_column[column]:.2f}" for column in ["Skewed-CelebA", *CELEBA_GROUPS]]
+    for method in panel["rows"]:
+        numbers = [f"{cells[method, column].published:.2f}" for column in ["Skewed-CelebA", *CELEBA_GROUPS]]
         rows.append([f"Published: {method}", *numbers, "", ""])
     return rows
 

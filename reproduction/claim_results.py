@@ -51,12 +51,12 @@ def outcome(claim: Claim, arms: Arms) -> str:
     for gain in claim.gains:
         measured = differences(claim, arms, gain.arm, "baseline")
         control = differences(claim, arms, gain.control, "baseline")
-        if measured:
-            sentences.append(
-                f"{gain.arm} against the baseline: {points(measured)}, where the paper has {gain.published:+.1f}."
-            )
-        if measured and control:
-            sentences.append(f"Its control, {gain.control}: {points(control)}.")
+        if not measured:
+            continue
+        sentences.append(
+            f"{gain.arm} against the baseline: {points(measured)}, where the paper has {gain.published:+.1f}."
+        )
+        sentences.append(f"Its control, {gain.control}: {points(control) if control else 'not measured yet'}.")
     return " ".join(sentences) or "The gain is not measured yet."
 
 

@@ -55,6 +55,9 @@ def test_celebas_groups_are_weighted_and_gains_are_paired_by_seed(tmp_path, monk
     assert "learning rate: -2.4 points (1 seed)" in text and "No cell has run" in text
     assert (tmp_path / "claims.png").exists() and "ImLG" not in claim_results.headlines(read_groups(tmp_path))
 
+    (tmp_path / "scaled/3/result.json").unlink()
+    assert "learning rate: not measured yet." in claim_results.headlines(read_groups(tmp_path))
+
 
 def test_celebas_weights_turn_the_published_groups_into_the_published_accuracy():
     rows = claim_results.published_celeba_rows()

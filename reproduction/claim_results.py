@@ -56,7 +56,8 @@ def outcome(claim: Claim, arms: Arms) -> str:
         sentences.append(
             f"{gain.arm} against the baseline: {points(measured)}, where the paper has {gain.published:+.1f}."
         )
-        sentences.append(f"Its control, {gain.control}: {points(control) if control else 'not measured yet'}.")
+        control_gain = points(control) if control else "not measured yet"
+        sentences.append(f"Its control ({gain.control}) against the baseline: {control_gain}.")
     return " ".join(sentences) or "The gain is not measured yet."
 
 

@@ -52,11 +52,11 @@ def test_celebas_groups_are_weighted_and_gains_are_paired_by_seed(tmp_path, monk
     page.main()
     text = (tmp_path / "reproduction.md").read_text(encoding="utf-8")
     assert "ExLG against the baseline: +9.8 points (1 seed), where the paper has +10.8." in text  # 20 x 9,767 / 19,962
-    assert "learning rate: -2.4 points (1 seed)" in text and "No cell has run" in text
+    assert "learning rate) against the baseline: -2.4 points (1 seed)" in text and "No cell has run" in text
     assert (tmp_path / "claims.png").exists() and "ImLG" not in claim_results.headlines(read_groups(tmp_path))
 
     (tmp_path / "scaled/3/result.json").unlink()
-    assert "learning rate: not measured yet." in claim_results.headlines(read_groups(tmp_path))
+    assert "learning rate) against the baseline: not measured yet." in claim_results.headlines(read_groups(tmp_path))
 
 
 def test_celebas_weights_turn_the_published_groups_into_the_published_accuracy():
@@ -74,6 +74,14 @@ def test_a_gain_over_several_seeds_shows_each():
 def test_every_scaled_record_is_an_arm_and_no_published_cell():
     records = sorted(ROOT.glob("results/scaled/*/*/result.json")) or pytest.skip("there are no records")
     assert all(run.tests_a_claim(record) and not run.is_at_recipe(record) for record in records)
+
+
+def test_the_records_support_what_the_readme_says_of_imlgs_optimiser():
+    arms = claim_results.arms_of(CELEBA, read_groups(ROOT / "results/scaled"))
+    [gain] = claim_results.differences(CELEBA, arms, "ImLG", "baseline")
+    [control] = claim_results.differences(CELEBA, arms, "baseline with ImLG's optimiser", "baseline")
+    assert "its optimiser alone gives most of that gain" in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert 0 < gain / 2 < control < gain
 
 
 def test_a_fifth_of_each_class_of_cars_is_held_out(tmp_path):

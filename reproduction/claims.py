@@ -38,7 +38,7 @@ CELEBA = Claim(
     changes="The faces are 64 px in place of 96, and the test set is a sample. Its groups are weighted as in the "
     "official test set.\n\n"
     "We found no fault in our code that explains the gaps to the paper. The labels, groups and pixels agree with the "
-    "dataset's files, and every arm fits the training set. The training faces are not the paper's, and "
+    "dataset's files, and each run below fits its training set. The training faces are not the paper's, and "
     "the released ImLG [has another form](deviations.md). We have not measured the effect of either.",
     shared={"experiment": "shortcut", "dataset": "celeba", "preset": "paper", "image_size": 64, "epochs": 100},
     arms={

@@ -45,20 +45,20 @@ def points(values: list[float]) -> str:
     return f"{mean(values):+.1f} points ({len(values)} seeds: {each})"
 
 
-def outcome(claim: Claim, arms: Arms) -> str:
-    """A sentence for each gain that is measured."""
-    sentences = []
+def outcomes(claim: Claim, arms: Arms) -> list[str]:
+    """A paragraph for each gain that is measured."""
+    paragraphs = []
     for gain in claim.gains:
         measured = differences(claim, arms, gain.arm, "baseline")
         control = differences(claim, arms, gain.control, "baseline")
         if not measured:
             continue
-        sentences.append(
-            f"{gain.arm} against the baseline: {points(measured)}, where the paper has {gain.published:+.1f}."
-        )
         control_gain = points(control) if control else "not measured yet"
-        sentences.append(f"Its control ({gain.control}) against the baseline: {control_gain}.")
-    return " ".join(sentences) or "The gain is not measured yet."
+        paragraphs.append(
+            f"{gain.arm} against the baseline: {points(measured)}, where the paper has {gain.published:+.1f}. "
+            f"Its control ({gain.control}) against the baseline: {control_gain}."
+        )
+    return paragraphs or ["The gain is not measured yet."]
 
 
 def published_celeba_rows() -> list[list[str]]:
@@ -93,7 +93,7 @@ def section(name: str, groups: list[Group]) -> str:
     paragraphs = [f"### {claim.title}", f"`scripts/claim.sh {name}`. {claim.changes}"]
     if arms:
         paragraphs.append(table(claim, arms))
-    paragraphs.append(outcome(claim, arms))
+    paragraphs += outcomes(claim, arms)
     parts = {part: differences(claim, arms, *pair) for part, pair in claim.parts.items()}
     if any(parts.values()):
         paragraphs.append("Each part below is the difference between two arms. They overlap, so they do not add up.")
@@ -103,7 +103,9 @@ def section(name: str, groups: list[Group]) -> str:
 
 def headlines(groups: list[Group]) -> str:
     return "\n".join(
-        f"- **{claim.title}** ({claim.scale}). {outcome(claim, arms_of(claim, groups))}" for claim in CLAIMS.values()
+        f"- **{claim.title}** ({claim.scale}). {outcome}"
+        for claim in CLAIMS.values()
+        for outcome in outcomes(claim, arms_of(claim, groups))
     )
 
 

@@ -84,6 +84,15 @@ def test_the_records_support_what_the_readme_says_of_imlgs_optimiser():
     assert 0 < gain / 2 < control < gain
 
 
+def test_the_records_support_what_the_readme_says_of_exlg_on_celeba():
+    arms = claim_results.arms_of(CELEBA, read_groups(ROOT / "results/scaled"))
+    [gain] = claim_results.differences(CELEBA, arms, "ExLG", "baseline")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert "ExLG beats the baseline there too, and its control is not measured yet" in readme
+    assert gain > 0
+    assert "baseline at ExLG's learning rate" not in arms
+
+
 def test_a_fifth_of_each_class_of_cars_is_held_out(tmp_path):
     (devkit,) = standins.write_standins(tmp_path).glob("*/devkit")
     rows = rows_of(devkit)

@@ -76,21 +76,13 @@ def test_every_scaled_record_is_an_arm_and_no_published_cell():
     assert all(run.tests_a_claim(record) and not run.is_at_recipe(record) for record in records)
 
 
-def test_the_records_support_what_the_readme_says_of_imlgs_optimiser():
+@pytest.mark.parametrize("gain", CELEBA.gains, ids=lambda gain: gain.arm)
+def test_the_records_support_what_the_readme_says_of_celeba(gain):
     arms = claim_results.arms_of(CELEBA, read_groups(ROOT / "results/scaled"))
-    [gain] = claim_results.differences(CELEBA, arms, "ImLG", "baseline")
-    [control] = claim_results.differences(CELEBA, arms, "baseline with ImLG's optimiser", "baseline")
-    assert "its optimiser alone gives most of that gain" in (ROOT / "README.md").read_text(encoding="utf-8")
-    assert 0 < gain / 2 < control < gain
-
-
-def test_the_records_support_what_the_readme_says_of_exlg_on_celeba():
-    arms = claim_results.arms_of(CELEBA, read_groups(ROOT / "results/scaled"))
-    [gain] = claim_results.differences(CELEBA, arms, "ExLG", "baseline")
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert "ExLG beats the baseline there too, and its control is not measured yet" in readme
-    assert gain > 0
-    assert "baseline at ExLG's learning rate" not in arms
+    [measured] = claim_results.differences(CELEBA, arms, gain.arm, "baseline")
+    [control] = claim_results.differences(CELEBA, arms, gain.control, "baseline")
+    assert "that change alone gives most of each gain" in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert 0 < measured / 2 < control < measured
 
 
 def test_a_fifth_of_each_class_of_cars_is_held_out(tmp_path):

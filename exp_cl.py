@@ -263,7 +263,7 @@ def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: li
     state = buffer.state() | {"scores": scores}
     objective = partial(replay_loss, args=args, learner=learner, buffer=buffer)
 
-    with training(run, learner, objective=objective, lengths=lengths, state=state, replayable=True) as trainer:
+    with training(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
         for epoch, done in trainer.epochs():
             task = epoch // args.epochs
             order = shuffled(len(feeds[task]), args.batch_size, args.seed, epoch)

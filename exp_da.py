@@ -317,7 +317,7 @@ def learn(
         state["confident"] = pseudo[:, 1]
     objective = partial(step_loss, args=args, learner=learner, teacher=teacher)
 
-    with training(run, learner, objective=objective, lengths=lengths, state=state, replayable=True) as trainer:
+    with training(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
         for epoch, done in trainer.epochs():
             order = cycled(len(labelled), args.batch_size, lengths[epoch], args.seed, epoch)
             streams = [labelled.batches(order[done:])]

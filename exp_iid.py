@@ -135,7 +135,7 @@ def learn(run: Run, learner: Learner, train: Images) -> None:
     args = run.args
     feed = feed_for(learner.model, train, run.precision)
     lengths = [steps_in_epoch(len(feed), args.batch_size)] * args.epochs
-    with training(run, learner, objective=learner.loss, lengths=lengths, replayable=True) as trainer:
+    with training(run, learner, objective=learner.loss, lengths=lengths) as trainer:
         for epoch, done in trainer.epochs():
             order = shuffled(len(feed), args.batch_size, args.seed, epoch)
             for images, labels in feed.batches(order[done:]):

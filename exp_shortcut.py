@@ -123,7 +123,7 @@ def learn(run: Run[Shortcut], learner: Learner, train: Images, tinted: bool) -> 
     colours = class_tints(len(learner.model.classes), args.tint).to(run.device)
     feed = feed_for(learner.model, train, run.precision)
     lengths = [steps_in_epoch(len(feed), args.batch_size)] * args.epochs
-    with training(run, learner, objective=learner.loss, lengths=lengths, replayable=True) as trainer:
+    with training(run, learner, objective=learner.loss, lengths=lengths) as trainer:
         for epoch, done in trainer.epochs():
             order = shuffled(len(feed), args.batch_size, args.seed, epoch)
             for images, labels in feed.batches(order[done:]):

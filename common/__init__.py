@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import moved  # noqa: F401
-
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """From the settings classes to an argparse parser."""
 
 from argparse import ArgumentParser
-from collections.abc import Container, Iterable
 from inspect import get_annotations
 from typing import Any
 
@@ -23,16 +22,16 @@ def add_settings(parser: Any, *names: str) -> None:
         parser.add_argument(flag_name(name), **shared[name].metadata["flag"])
 
 
-def add_flags(parser: ArgumentParser, kind: type[Section], without: Container[str] = ()) -> None:
+def add_flags(parser: ArgumentParser, kind: type[Section]) -> None:
     """The flags that this class itself declares, under its docstring."""
     group = parser.add_argument_group(kind.__doc__)
     declared_here = get_annotations(kind)
     for name, setting in fields_of(kind).items():
-        if setting.metadata and name in declared_here and name not in without:
+        if setting.metadata and name in declared_here and name not in USUAL:
             group.add_argument(flag_name(name), **setting.metadata["flag"])
 
 
-def flag_parser(doc: str | None, kind: type[Settings], without: Iterable[str] = (), **options: Any) -> ArgumentParser:
+def flag_parser(doc: str | None, kind: type[Settings], **options: Any) -> ArgumentParser:
     """A parser with the flags of `kind`, of the classes that it extends, and of every method."""
     parser = Parser(doc, allow_abbrev=False, **options)  # a flag added later would change what an abbreviation means
     parser.add_argument("--method", choices=REGISTRY, default="baseline", help="default: baseline")
@@ -42,7 +41,7 @@ def flag_parser(doc: str | None, kind: type[Settings], without: Iterable[str] = 
         classes += method.settings.__mro__
     for section in dict.fromkeys(classes):
         if issubclass(section, Section) and section is not Section:
-            add_flags(parser, section, without=[*USUAL, *without])
+            add_flags(parser, section)
     return parser
 
 

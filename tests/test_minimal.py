@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import common
-from common.train import Trainer
+from common.train.trainer import Trainer
 
 EXAMPLE = Path(__file__).parents[1] / "examples/minimal.py"
 

@@ -13,9 +13,9 @@ from ..files import digest
 from . import own
 from .benchmarks import BENCHMARKS, imagenet, load_benchmark, outline
 from .benchmarks.download import no_downloads
-from .dataset import Dataset, Domain, require_trainable
+from .dataset import Dataset, require_trainable
 from .decode import find_images, read_image, scan
-from .images import Images, concat, stratified
+from .images import Images, concat
 from .looks import check_and_look
 from .names import some
 from .own.columns import Reading
@@ -24,7 +24,6 @@ from .table import name_key, read_table, read_text
 __all__ = [
     "NAMES",
     "Dataset",
-    "Domain",
     "Images",
     "Reading",
     "concat",
@@ -38,7 +37,6 @@ __all__ = [
     "read_image",
     "read_table",
     "read_text",
-    "stratified",
     "summary",
     "unlabelled_files",
 ]

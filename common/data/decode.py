@@ -131,11 +131,6 @@ def as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def squash(image: Image.Image, size: int) -> np.ndarray:
-    """uint8 [3, size, size]."""
-    return resize(image, size, SQUASH)
-
-
 def read_image(path: Path | str, size: int, resizing: Resizing = SQUASH) -> Tensor:
     """One file as uint8 [3, size, size]."""
     try:

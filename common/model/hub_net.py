@@ -134,10 +134,6 @@ def build_model(config: dict[str, Any], weights_of: str | None) -> Any:
         return filled(configured(config), path)
 
 
-def build_hub_net(config: dict[str, Any], weights_of: str | None) -> HubNet:
-    return HubNet(build_model(config, weights_of))
-
-
 @torch.no_grad()
 def library_features(name: str, model: Any, pixels: Tensor) -> list[Tensor]:
     """What transformers itself calls an image's features: its pooled output, or else its classifiers' inputs."""

@@ -15,7 +15,6 @@ from ..data.resizing import FILTERS, Resizing
 from ..errors import UserError
 from ..files import atomic, read_json, save_tensors, write_json
 from ..text import build_block
-from ..text.towers import has_two_towers
 from .backbones import MOST_PIXELS
 from .classifier import Classifier
 from .hub_net import StoredByHubNames
@@ -24,19 +23,6 @@ FORMAT = 3
 HUB_WEIGHTS = "backbone.net.model."
 BACKBONE_FILE = r"backbone-\w+\.safetensors"
 DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
-
-
-def oldest_format(spec: dict[str, Any]) -> int:
-    """A model is written in the oldest format that can hold it, so that earlier releases open what they can."""
-    architecture = spec.get("architecture", {})
-    is_whole = "transformers" in architecture and has_two_towers(architecture["transformers"]["model_type"])
-    if (
-        spec.keys() & {"resizing", "landmarks", "backbone_file"}
-        or is_whole
-        or architecture.keys() & {"open_clip", "prefix", "bgr"}
-    ):
-        return 3
-    return 2 if architecture or "linear" in spec else 1
 
 
 def share_with(path: Path, folders: Iterable[Path]) -> None:
@@ -67,7 +53,7 @@ def save_model(model: Classifier, folder: Path, neighbours: Iterable[Path] | Non
         share_with(folder / spec["backbone_file"], neighbours)
     with atomic(folder / "model.safetensors") as partial:
         save_tensors(partial, weights)
-    write_json(folder / "model.json", {"format": oldest_format(spec), **spec})
+    write_json(folder / "model.json", {"format": FORMAT, **spec})
 
 
 def load_weights(model: Classifier, weights: dict[str, Tensor]) -> None:

@@ -1,11 +1,9 @@
 """The text side: class descriptions, their embeddings, BorLan's Gaussians and ImLG's frozen block."""
 
-from ..lms import LMS, resolve_lm
-from .block import LMBlock, build_block
+from .block import build_block
 from .class_text import describe
 from .concepts import concept_gaussians
 from .extract import load_block
 from .sentences import embed_descriptions
 
-__all__ = ["LMS", "LMBlock", "build_block", "concept_gaussians", "describe", "embed_descriptions", "load_block"]
-__all__ += ["resolve_lm"]
+__all__ = ["build_block", "concept_gaussians", "describe", "embed_descriptions", "load_block"]

@@ -4,12 +4,11 @@ from .batches import Feed, cycled, shuffled, steps_in_epoch
 from .features import feed_for
 from .learner import Learner
 from .start import fill_caches, new_learner, training_run
-from .trainer import Trainer, training
+from .trainer import training
 
 __all__ = [
     "Feed",
     "Learner",
-    "Trainer",
     "cycled",
     "feed_for",
     "fill_caches",

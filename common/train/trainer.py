@@ -47,12 +47,11 @@ def make_step(
     optimizer: torch.optim.Optimizer,
     scaler: torch.amp.GradScaler,
     total: Tensor,
-    replayable: bool,
 ) -> Callable[..., None]:
     """`step(images, *rest)` trains on one batch, and adds its loss to `total`. It never waits for the GPU."""
     precision = run.precision
     graphs = run.args.compile and has_graphs(run.device)
-    one_graph = graphs and replayable and world_size() == 1
+    one_graph = graphs and world_size() == 1
     network: Any = across_ranks(learner, run.device) if world_size() > 1 else learner
     if run.args.compile:
         network = torch.compile(network, mode="reduce-overhead" if graphs and not one_graph else None)
@@ -89,7 +88,6 @@ class Trainer:
         objective: Objective,
         lengths: list[int],
         state: dict[str, Tensor],
-        replayable: bool,
     ) -> None:
         self.run = run
         self.learner = learner
@@ -104,7 +102,7 @@ class Trainer:
         self.steps_done = saved["step"]
         self.log = saved["log"]  # an entry for each finished epoch
         self.epoch_loss = torch.tensor(saved["epoch_loss"], device=run.device)  # a sum, read once an epoch
-        self.take_step = make_step(run, learner, objective, self.optimizer, self.scaler, self.epoch_loss, replayable)
+        self.take_step = make_step(run, learner, objective, self.optimizer, self.scaler, self.epoch_loss)
         self.save_if_due = paced(self.save)
 
         warn_if_slow(run, learner.model, self.all_steps - self.steps_done)
@@ -166,17 +164,16 @@ def training(
     objective: Objective,
     lengths: list[int],
     state: dict[str, Tensor] | None = None,
-    replayable: bool = False,
 ) -> Iterator[Trainer]:
     """A trainer for `lengths[epoch]` steps an epoch. The model is saved when the block ends.
 
-    The tensors in `state` are checkpointed, and restored in place. `replayable` promises that a step's arguments are
-    tensors and that `objective` keeps no state on the host, which lets --compile replay it in a CUDA graph.
+    The tensors in `state` are checkpointed, and restored in place. A step's arguments must be tensors, and
+    `objective` must keep no state on the host, so that the step can be replayed as a CUDA graph.
     A scheduler's signal saves a checkpoint, and ends the program.
     """
     run.env["loss_backend"] = learner.loss_backend
     run.env["precision"] = precision_name(run.precision)
-    trainer = Trainer(run, learner, objective, lengths, state or {}, replayable)
+    trainer = Trainer(run, learner, objective, lengths, state or {})
     with stop_signals() as signals, closing(trainer.progress):
         trainer.signals = signals
         yield trainer

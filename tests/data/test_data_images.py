@@ -16,7 +16,8 @@ from PIL import Image, ImageOps
 from standins import picture, write_class_folders, write_image
 from torch.nn.functional import interpolate
 
-from common.data import concat, decode, find_images, load, load_test_folder, read_image, stratified
+from common.data import concat, decode, find_images, load, load_test_folder, read_image
+from common.data.images import stratified
 from common.errors import UserError
 
 ROOT = Path("unused")

@@ -16,7 +16,8 @@ from PIL import Image
 import exp_iid
 import exp_shortcut
 from common.commands import cka, compare, inspect, text_figures
-from common.data import Reading, load, looks, stratified
+from common.data import Reading, load, looks
+from common.data.images import stratified
 from common.data.splits import held_out, listed
 from common.data.units import share_of
 from common.errors import UserError

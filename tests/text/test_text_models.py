@@ -18,7 +18,8 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from common.errors import UserError
-from common.text import LMS, build_block, concept_gaussians, embed_descriptions, load_block, resolve_lm
+from common.lms import LMS, resolve_lm
+from common.text import build_block, concept_gaussians, embed_descriptions, load_block
 from common.text.concepts import prompts, tokenize
 from common.text.hub import SMALL_FILES, folder, hub_files
 from tests.tiny_lms import FAMILIES, WIDTH, write_lm

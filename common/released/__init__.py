@@ -1,1 +1,0 @@
-"""What scripts written against earlier releases call, and today's do not. moved.py leads them here."""

@@ -1,6 +1,6 @@
 """Training speed in images a second: each method's loop, a conventional loop, and the bare backbone as the floor.
 
-    python benchmarks/bench_train.py [--device cuda] [--precision float32] [--compile]
+    python benchmarks/bench_train.py [--device cuda] [--precision float32] [--cuda-graph] [--compile]
 
 A CPU runs the `small` recipe and a GPU the `paper` one, both for CIFAR-10, on random images. The project's epochs are
 those of exp_iid.py's loop after its first, with augmentation, logging and checkpoints. A shared CPU's speed drifts by
@@ -36,6 +36,7 @@ from common.data.images import from_pixels
 from common.devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
 from common.errors import note, run_command
 from common.files import write_json
+from common.flags import flag_name
 from common.lms import resolve_lm
 from common.losses.reference import alignment_loss
 from common.methods.base import sentences
@@ -54,6 +55,7 @@ def parse() -> argparse.Namespace:
     parser = Parser(__doc__)
     parser.add_argument("--device")
     parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="of the project's loop and the floor")
+    parser.add_argument("--cuda-graph", action="store_true", help="for the project's loop; the floor stays eager")
     parser.add_argument("--compile", action="store_true", help="for the project's loop; the floor stays eager")
     parser.add_argument("--quick", action="store_true", help="fewer epochs, methods and images")
     parser.add_argument("--out", type=Path, default=ROOT / "results/benchmarks")
@@ -79,10 +81,8 @@ def project(args: Settings, data: Dataset, device: torch.device, before_step: Wo
 def floor(args: Settings, data: Dataset, device: torch.device) -> Work:
     """Forward, backward and the update on one fixed batch, at the project's precision and memory format."""
     learner = Learner(args, data).to(device)
-    optimizer, precision = (
-        make_optimizer(replaced(args, compile=False), learner),
-        choose_precision(args.precision, device),
-    )
+    optimizer = make_optimizer(replaced(args, compile=False, cuda_graph=False), learner)
+    precision = choose_precision(args.precision, device)
     images = torch.rand(args.batch_size, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
     labels = data.train.labels[: args.batch_size].to(device)
 
@@ -186,21 +186,23 @@ def main() -> None:
     count = 640 if device.type == "cpu" else 12_800 if options.quick else 49_920
     images = from_pixels(rng.integers(256, size=(count, 3, 32, 32), dtype=np.uint8), rng.integers(10, size=count))
     data, epochs = Dataset(CLASSES, images, images, "random", name="cifar10"), 2 if options.quick else 5
-    switches = [f"--{name}" for name in ("compile", "quick") if getattr(options, name)]
+    switches = [flag_name(name) for name in ("cuda_graph", "compile", "quick") if getattr(options, name)]
 
     def settings(method: str) -> Settings:
         flags = exp_iid.parse(["--method", method, "--dataset", "cifar10", "--lr", "0.001"])
         flags = replaced(flags, preset="paper" if device.type == "cuda" else "small", epochs=epochs + 2)
-        flags = replaced(flags, device=options.device, precision=options.precision, compile=options.compile)
+        flags = replaced(flags, device=options.device, precision=options.precision)
+        flags = replaced(flags, cuda_graph=options.cuda_graph, compile=options.compile)
         return exp_iid.settings_for(replaced(flags, concept_lm="minilm"), data, exp_iid.Classification)
 
     methods = ["baseline", "exlg"] if options.quick else ["baseline", "exlg", "imlg", "borlan", "exlg+borlan"]
     args, precision = settings("baseline"), precision_name(choose_precision(options.precision, device))
     loops = {method: partial(project, settings(method), data, device) for method in methods}
-    if not options.compile:
+    variant = "-compiled" if options.compile else "-graph" if options.cuda_graph else ""
+    if not variant:
         loops["conventional exlg"] = partial(conventional, args, data, device)
     env, floor_step, seconds = environment(device) | {"precision": precision}, floor(args, data, device), {}
-    stem = options.out / f"train-{device.type}{'-compiled' if options.compile else ''}"
+    stem = options.out / f"train-{device.type}{variant}"
     about = (
         f"- `{' '.join(['python benchmarks/bench_train.py', *switches])}` on {env['hardware']}, {env['threads']} "
         f"threads, torch {env['torch']}, {precision}: {args.backbone}, batch {args.batch_size}, {epochs} epochs of "

@@ -71,7 +71,8 @@ class Running(Section):
     device: str | None = flag(help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     precision: str = flag(choices=PRECISIONS, default="auto", help="of training (default: 16 bits where native)")
     loss_backend: str = flag(choices=BACKENDS, default="auto", help="how the text losses are computed")
-    compile: bool = flag(action="store_true", help="train with torch.compile; on a GPU, each step is one CUDA graph")
+    cuda_graph: bool = flag(action="store_true", help="on a GPU, replay each step as one CUDA graph")
+    compile: bool = flag(action="store_true", help="train with torch.compile, and --cuda-graph")
     tensorboard: bool = flag(action="store_true", help="also log to TensorBoard, in the run's folder")
 
 

@@ -4,7 +4,7 @@
 #   prepare   fill LANGGUIDE_CACHE for the others. It needs the network and no GPU, and runs only when named
 #   op        the fused op's tests and sanitizers
 #   losses    the loss benchmark
-#   scripts   each of the seven scripts, and --compile
+#   scripts   each of the seven scripts, --cuda-graph and --compile
 #   speed     the training benchmark
 #   cells     published cells, cheapest first. Run it again to carry on
 #   --cpu     rehearse on the CPU, with no sanitizers and small cells that are not kept
@@ -57,6 +57,7 @@ experiments=(
   "shortcut --method imlg --precision $([[ $device == cuda ]] && echo float16 || echo auto)"
   "cl --method exlg --strategy derpp --loss-backend fused"
   "da --method borlan --label-ratio 0.1 --augment strong --loss-backend fused"
+  "cl --method exlg --seed 1 --cuda-graph --loss-backend fused"
   "iid --method exlg --seed 1 --compile --loss-backend fused"
 )
 
@@ -99,6 +100,7 @@ stage_scripts() {
 
 stage_speed() {
   step plain 180 "$python" benchmarks/bench_train.py --device "$device" --quick --out "$out"
+  step graph 120 "$python" benchmarks/bench_train.py --device "$device" --quick --cuda-graph --out "$out"
   step compiled 300 "$python" benchmarks/bench_train.py --device "$device" --quick --compile --out "$out"
 }
 

@@ -38,17 +38,18 @@ def parameter_groups(args: Settings, learner: Learner) -> list[dict[str, Any]]:
 def make_optimizer(args: Settings, learner: Learner) -> torch.optim.Optimizer:
     device = learner.model.device
     groups = parameter_groups(args, learner)
-    if args.compile:  # a graph would hold on to a Python float
+    capturable = args.cuda_graph or args.compile
+    if capturable:  # a graph would hold on to a Python float
         for group in groups:
             group["lr"] = torch.zeros((), device=device)
 
     if args.optimizer == "adamw":
         return torch.optim.AdamW(
-            groups, args.lr, weight_decay=args.weight_decay, capturable=args.compile, fused=True, **ADAMW
+            groups, args.lr, weight_decay=args.weight_decay, capturable=capturable, fused=True, **ADAMW
         )
 
     # Only the fused update reads its rate, and whether float16 overflowed, on the device.
-    fused = args.compile or choose_precision(args.precision, device) == torch.float16
+    fused = capturable or choose_precision(args.precision, device) == torch.float16
     optimizer = torch.optim.SGD(
         groups,
         args.lr,

@@ -50,7 +50,7 @@ def make_step(
 ) -> Callable[..., None]:
     """`step(images, *rest)` trains on one batch, and adds its loss to `total`. It never waits for the GPU."""
     precision = run.precision
-    graphs = run.args.compile and has_graphs(run.device)
+    graphs = (run.args.cuda_graph or run.args.compile) and has_graphs(run.device)
     one_graph = graphs and world_size() == 1
     network: Any = across_ranks(learner, run.device) if world_size() > 1 else learner
     if run.args.compile:

@@ -182,7 +182,7 @@ class Graph(TorchDispatchMode):
 
 @pytest.fixture
 def replays(monkeypatch):
-    """Puts --compile's steps in graphs on the CPU. The list has an entry for each replay."""
+    """Puts --cuda-graph's steps in graphs on the CPU. The list has an entry for each replay."""
     replays, stream = [], SimpleNamespace(wait_stream=lambda other: None)
 
     @contextmanager
@@ -193,7 +193,6 @@ def replays(monkeypatch):
     played = {"CUDAGraph": lambda: Graph(replays), "graph": capture, "graph_pool_handle": tuple, "stream": nullcontext}
     for name, value in (played | dict.fromkeys(["Stream", "current_stream"], lambda: stream)).items():
         monkeypatch.setattr(torch.cuda, name, value)
-    monkeypatch.setattr(torch, "compile", lambda network, mode: network)
     return replays
 
 
@@ -206,7 +205,7 @@ def replays(monkeypatch):
     ],
 )
 def test_replayed_steps_train_as_plain_ones_do(experiment, replays, monkeypatch, command):
-    command += " --limit 50 --image-size 8 --batch-size 8 --compile --loss-backend torch --device cpu"
+    command += " --limit 50 --image-size 8 --batch-size 8 --cuda-graph --loss-backend torch --device cpu"
     plain = experiment(command, out="plain")
     monkeypatch.setattr(trainer, "has_graphs", lambda device: True)
     graphed = experiment(command)

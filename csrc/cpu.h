@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "losses.h"
@@ -35,6 +37,25 @@ inline void store(float* to, Vector v) { std::memcpy(to, &v, sizeof v); }
 
 inline int64_t whole_vectors(int64_t count) { return ceil_div(count, kLanes) * kLanes; }
 
+// e^x for x <= 0, to float32's precision: 2^n times a Taylor series in x - n ln 2. NaN stays NaN.
+inline Vector exp_of(Vector x) {
+  using Integers = int32_t __attribute__((vector_size(sizeof(Vector))));
+  constexpr float kRound = 12582912;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
+  const Vector shifted = x * 1.44269504f + kRound, n = shifted - kRound;
+  const Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  Vector series = Vector{} + 1.f / 5040;
+  for (float c : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f}) series = series * r + c;
+  const Vector power = Vector(((Integers(shifted) + 127) & 255) << 23);
+  return x < -60.f ? Vector{} : series * power;  // smaller weights change no sum, and would breed slow denormals
+}
+
+// The bits of the nearest bfloat16. Ties go to the even one.
+inline uint16_t to_bfloat16(float x) {
+  const uint32_t bits = std::bit_cast<uint32_t>(x), upper = bits >> 16;
+  const uint32_t nearest = (bits + 0x7fff + (upper & 1)) >> 16, quiet_nan = upper | 0x40;
+  return x == x ? nearest : quiet_nan;
+}
+
 // Summed in T, in a fixed order. Defined for float and double.
 template <class T>
 T dot(const float* a, const float* b, int64_t count);
@@ -47,7 +68,8 @@ struct Rows {
   int64_t stride;
   float* data;
   Rows(int64_t rows, int64_t columns, Context& context)
-      : stride((ceil_div(columns, 16) | 1) * 16), data(context.take<float>(rows * stride)) {}
+      : stride(stride_for(columns)), data(context.take<float>(rows * stride)) {}
+  static int64_t stride_for(int64_t columns) { return (ceil_div(columns, 16) | 1) * 16; }
   float* operator[](int64_t row) const { return data + row * stride; }
 };
 
@@ -155,6 +177,23 @@ struct Classes {
   std::vector<int64_t> members, starts;  // class c has the rows members[starts[c]] to members[starts[c + 1] - 1]
   explicit Classes(const Batch& p);
 };
+
+// Each row's size, from the inverse lengths of all of them.
+float* sizes_of(const float* inverse, int64_t count, bool cosine, Context& context);
+
+// The text vectors of the batch's classes.
+Directions class_text(const Alignment& p, const Classes& classes, Context& context);
+
+// Writes each row's terms. `w` holds the cosines between the features, and row i of it becomes the weights of the unit
+// rows in row i's gradient, for a row whose inverse length is inverses[i].
+void cosines_to_weights(const Alignment& p, const float* inverses, const float* size, const Classes& classes,
+                        const Directions& text, const Rows& w, RowTerms* terms, Context& context);
+
+inline double total_loss(const RowTerms* terms, int64_t count) {
+  double loss = 0;
+  for (int64_t i = 0; i < count; ++i) loss += terms[i].loss;
+  return loss;
+}
 
 // Writes the gradient, and each row's terms. `text` has a row for each class.
 void linear_alignment(const Alignment& p, const Directions& v, const Classes& classes, const Directions& text,

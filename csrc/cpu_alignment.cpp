@@ -9,26 +9,11 @@ namespace {
 // Finds each row's inverse length by measure(i), and then its size.
 template <class Measure>
 Directions directions(Left rows, int64_t count, int64_t width, bool cosine, Context& context, Measure measure) {
-  const Directions x{rows, count, width, context.take<float>(count), context.take<float>(count)};
+  float* inverse = context.take<float>(count);
   parallel_rows(count, count * width * kStep, context, [&](int64_t start, int64_t some) {
-    for (int64_t i = start; i < start + some; ++i) x.inverse[i] = measure(i);
+    for (int64_t i = start; i < start + some; ++i) inverse[i] = measure(i);
   });
-  float least = INFINITY;
-  for (int64_t i = 0; i < count; ++i)
-    if (x.inverse[i] > 0) least = std::min(least, x.inverse[i]);
-  for (int64_t i = 0; i < count; ++i) x.size[i] = size_of(x.inverse[i], least, cosine);
-  return x;
-}
-
-// The text vectors of the batch's classes.
-Directions class_text(const Alignment& p, const Classes& classes, Context& context) {
-  const int64_t count = classes.labels.size(), width = p.text_width;
-  const Rows text(count, width, context);
-  return directions({text.data, text.stride}, count, width, p.cosine, context, [&](int64_t c) {
-    const float* row = classes.labels[c] == kIgnore ? nullptr : p.text + classes.labels[c] * width;
-    copy_scaled(row, row != nullptr, width, text[c]);
-    return inverse_length_of(row, width);
-  });
+  return {rows, count, width, inverse, sizes_of(inverse, count, cosine, context)};
 }
 
 // The cosines between the rows. It computes the lower triangle and mirrors it. One factor is made of unit rows and the
@@ -76,42 +61,9 @@ Rows cosines(const Directions& x, Context& context) {
 
 void quadratic_alignment(const Alignment& p, const Directions& v, const Classes& classes, const Directions& text,
                          RowTerms* terms, Context& context) {
-  const int64_t n = p.rows, *of_row = classes.of_row.data();
-  const double kept = kept_rows(p);
-  const Rows by_class = cosines(text, context), w = cosines(v, context), t(text.count, n, context);
-  float *a = context.take<float>(n), *b = context.take<float>(n), *text_size = context.take<float>(n);
-  const float* size = v.size;
-  for (int64_t i = 0; i < n; ++i) text_size[i] = text.size[of_row[i]];
-
-  parallel_rows(text.count, n * n * 4 * kStep, context, [&](int64_t start, int64_t count) {
-    std::vector<float> g_row(n), t_row(n);
-    for (int64_t c = start; c < start + count; ++c) {
-      float* own = t[c];
-      for (int64_t j = 0; j < n; ++j) own[j] = by_class[c][of_row[j]];
-      for (int64_t j = 0; j < n; ++j) t_row[j] = own[j] * text_size[j];
-      const double tt = dot<double>(t_row.data(), t_row.data(), n);
-      for (int64_t member = classes.starts[c]; member < classes.starts[c + 1]; ++member) {
-        const int64_t i = classes.members[member];
-        for (int64_t j = 0; j < n; ++j) g_row[j] = w[i][j] * size[j];
-        const float* g = g_row.data();
-        terms[i] = row_terms({dot<double>(g, g, n), tt, dot<double>(g, t_row.data(), n)}, p.cosine, kept);
-      }
-    }
-  });
-  for (int64_t i = 0; i < n; ++i) a[i] = terms[i].a, b[i] = terms[i].b;
-
-  // The cosines become the weights of the unit rows in each row's gradient.
-  parallel_rows(n, n * n * 2 * kStep, context, [&](int64_t start, int64_t count) {
-    for (int64_t i = start; i < start + count; ++i) {
-      const RowScales own{a[i], b[i], size[i], text_size[i]};
-      const float *text_row = t[of_row[i]], inverse = v.inverse[i];
-      float* __restrict row = w[i];
-      for (int64_t j = 0; j < n; ++j)
-        row[j] = inverse * pair_weight(own, {a[j], b[j], size[j], text_size[j]}, row[j], text_row[j]);
-      row[i] -= inverse * terms[i].radial;
-    }
-  });
-
+  const int64_t n = p.rows;
+  const Rows w = cosines(v, context);
+  cosines_to_weights(p, v.inverse, v.size, classes, text, w, terms, context);
   const int64_t panels = ceil_div(p.width, kPanel), work = n * n * p.width;
   const Rows scratch(std::min(panels, workers_for(work, context)), n * kPanel, context);
   parallel(panels, work, context, [&](int64_t index, int64_t worker) {
@@ -140,6 +92,62 @@ Classes::Classes(const Batch& p) : of_row(p.rows), members(p.rows) {
   starts.push_back(p.rows);
 }
 
+float* sizes_of(const float* inverse, int64_t count, bool cosine, Context& context) {
+  float least = INFINITY;
+  for (int64_t i = 0; i < count; ++i)
+    if (inverse[i] > 0) least = std::min(least, inverse[i]);
+  float* size = context.take<float>(count);
+  for (int64_t i = 0; i < count; ++i) size[i] = size_of(inverse[i], least, cosine);
+  return size;
+}
+
+Directions class_text(const Alignment& p, const Classes& classes, Context& context) {
+  const int64_t count = classes.labels.size(), width = p.text_width;
+  const Rows text(count, width, context);
+  return directions({text.data, text.stride}, count, width, p.cosine, context, [&](int64_t c) {
+    const float* row = classes.labels[c] == kIgnore ? nullptr : p.text + classes.labels[c] * width;
+    copy_scaled(row, row != nullptr, width, text[c]);
+    return inverse_length_of(row, width);
+  });
+}
+
+void cosines_to_weights(const Alignment& p, const float* inverses, const float* size, const Classes& classes,
+                        const Directions& text, const Rows& w, RowTerms* terms, Context& context) {
+  const int64_t n = p.rows, *of_row = classes.of_row.data();
+  const double kept = kept_rows(p);
+  const Rows by_class = cosines(text, context), t(text.count, n, context);
+  float *a = context.take<float>(n), *b = context.take<float>(n), *text_size = context.take<float>(n);
+  for (int64_t i = 0; i < n; ++i) text_size[i] = text.size[of_row[i]];
+
+  parallel_rows(text.count, n * n * 4 * kStep, context, [&](int64_t start, int64_t count) {
+    std::vector<float> g_row(n), t_row(n);
+    for (int64_t c = start; c < start + count; ++c) {
+      float* own = t[c];
+      for (int64_t j = 0; j < n; ++j) own[j] = by_class[c][of_row[j]];
+      for (int64_t j = 0; j < n; ++j) t_row[j] = own[j] * text_size[j];
+      const double tt = dot<double>(t_row.data(), t_row.data(), n);
+      for (int64_t member = classes.starts[c]; member < classes.starts[c + 1]; ++member) {
+        const int64_t i = classes.members[member];
+        for (int64_t j = 0; j < n; ++j) g_row[j] = w[i][j] * size[j];
+        const float* g = g_row.data();
+        terms[i] = row_terms({dot<double>(g, g, n), tt, dot<double>(g, t_row.data(), n)}, p.cosine, kept);
+      }
+    }
+  });
+  for (int64_t i = 0; i < n; ++i) a[i] = terms[i].a, b[i] = terms[i].b;
+
+  parallel_rows(n, n * n * 2 * kStep, context, [&](int64_t start, int64_t count) {
+    for (int64_t i = start; i < start + count; ++i) {
+      const RowScales own{a[i], b[i], size[i], text_size[i]};
+      const float *text_row = t[of_row[i]], inverse = inverses[i];
+      float* __restrict row = w[i];
+      for (int64_t j = 0; j < n; ++j)
+        row[j] = inverse * pair_weight(own, {a[j], b[j], size[j], text_size[j]}, row[j], text_row[j]);
+      row[i] -= inverse * terms[i].radial;
+    }
+  });
+}
+
 void alignment(const Alignment& p, Context& context) {
   const Classes classes(p);
   const Directions text = class_text(p, classes, context);
@@ -147,9 +155,7 @@ void alignment(const Alignment& p, Context& context) {
                                   [&](int64_t i) { return inverse_length_of(input_row(p, i), p.width); });
   RowTerms* terms = context.take<RowTerms>(p.rows);
   (prefers_linear(p) ? linear_alignment : quadratic_alignment)(p, v, classes, text, terms, context);
-  double loss = 0;
-  for (int64_t i = 0; i < p.rows; ++i) loss += terms[i].loss;
-  *p.loss = loss;
+  *p.loss = total_loss(terms, p.rows);
 }
 
 }  // namespace langguide::cpu

@@ -12,18 +12,6 @@ namespace {
 constexpr int64_t kClasses = 96;  // the most in a chunk, whose strips stay in the cache from one product to the next
 constexpr int64_t kStrip = 256;   // the most columns in a strip
 
-// e^x for x <= 0, to float32's precision: 2^n times a Taylor series in x - n ln 2. NaN stays NaN.
-Vector exp_of(Vector x) {
-  using Integers = int32_t __attribute__((vector_size(sizeof(Vector))));
-  constexpr float kRound = 12582912;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
-  const Vector shifted = x * 1.44269504f + kRound, n = shifted - kRound;
-  const Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
-  Vector series = Vector{} + 1.f / 5040;
-  for (float c : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f}) series = series * r + c;
-  const Vector power = Vector(((Integers(shifted) + 127) & 255) << 23);
-  return x < -60.f ? Vector{} : series * power;  // smaller weights change no sum, and would breed slow denormals
-}
-
 // Up to kPanel rows of the batch, and their scratch memory.
 struct Block {
   const Gaussian& p;

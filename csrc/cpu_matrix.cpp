@@ -157,9 +157,14 @@ void scale(const Scaling& job, Context& context) {
   const int64_t parts = workers_for(job.size * kStep, context);
   parallel(parts, job.size * kStep, context, [&](int64_t part, int64_t) {
     const float weight = *job.weight, *gradient = job.gradient;
-    float* out = static_cast<float*>(job.out);
-    for (int64_t i = job.size * part / parts, end = job.size * (part + 1) / parts; i < end; ++i)
-      out[i] = weight * gradient[i];
+    const int64_t start = job.size * part / parts, end = job.size * (part + 1) / parts;
+    if (job.type == Type::bfloat16) {
+      uint16_t* out = static_cast<uint16_t*>(job.out);
+      for (int64_t i = start; i < end; ++i) out[i] = to_bfloat16(weight * gradient[i]);
+    } else {
+      float* out = static_cast<float*>(job.out);
+      for (int64_t i = start; i < end; ++i) out[i] = weight * gradient[i];
+    }
   });
 }
 

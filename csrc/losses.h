@@ -22,7 +22,7 @@ enum class Type { float32, float16, bfloat16 };
 
 // One loss's input and outputs, all contiguous. A loss that was not asked for has no rows.
 struct Batch {
-  const void* data;  // [rows, width]; always float32 on the CPU
+  const void* data;  // [rows, width]
   Type type;
   const int64_t* labels;
   int64_t rows, width, classes;
@@ -47,7 +47,7 @@ struct Scaling {
   const float* gradient;
   const float* weight;
   void* out;
-  Type type;  // of `out`; always float32 on the CPU
+  Type type;  // of `out`; never float16 on the CPU
   int64_t size;
 };
 
@@ -116,16 +116,39 @@ inline bool prefers_linear(const Alignment& p) { return p.rows > 2 * p.width + p
 
 namespace cpu {
 
+template <class T>
+struct Strided {
+  T* data;
+  int64_t stride;  // from one row to the next
+};
+
+// out[rows, columns] = left[rows, depth] right[depth, columns], summed in float32. Each float of the two factors holds
+// a pair of bfloat16 numbers, and two pairs multiply as low * low + high * high.
+// oneDNN generates code for each new shape and never frees it, so callers round their batch up to whole vectors.
+struct PairProduct {
+  int64_t rows, depth, columns;
+  Strided<const float> left, right;
+  Strided<float> out;
+  bool add = false;  // to what `out` holds
+};
+
 struct Context : Workspace {
   int64_t threads = 1;
   // Calls work(0) to work(workers - 1), on a thread each where it can.
   virtual void spread(int64_t workers, const std::function<void(int64_t)>& work) = 0;
 };
 
-// The caller has checked the labels.
+// The caller has checked the labels. These two read float32.
 void alignment(const Alignment& p, Context& context);
 void gaussian(const Gaussian& p, Context& context);
+
 void scale(const Scaling& job, Context& context);
+
+// These are built only for a CPU with bfloat16 instructions. The others need can_multiply_pairs() to be true.
+bool can_multiply_pairs();
+void multiply_pairs(const PairProduct& p);
+void alignment_bfloat16(const Alignment& p, Context& context);
+void gaussian_bfloat16(const Gaussian& p, Context& context);
 
 }  // namespace cpu
 

@@ -41,12 +41,40 @@ struct CpuCall : Call<cpu::Context> {
     const auto call = [](int64_t begin, int64_t end, void* f) { (*static_cast<decltype(run)*>(f))(begin, end); };
     TORCH_CHECK(torch_parallel_for(0, workers, 1, call, &run) == AOTI_TORCH_SUCCESS, "a loss's thread failed");
   }
+
+  Tensor scratch_of(at::IntArrayRef shape) {
+    return at::from_blob(take<float>(c10::multiply_integers(shape)), shape, floats);
+  }
+
+  // The same loss, with its input in float32.
+  template <class Loss>
+  Loss widened(Loss p, const Tensor& input) {
+    if (p.type == Type::float32) return p;
+    p.data = scratch_of(input.sizes()).copy_(input).const_data_ptr();
+    p.type = Type::float32;
+    return p;
+  }
 };
 
 void check_labels(const Batch& p) {
   for (int64_t i = 0; i < p.rows; ++i)
     TORCH_CHECK_INDEX(p.labels[i] == kIgnore || (0 <= p.labels[i] && p.labels[i] < p.classes), "label ", p.labels[i],
                       " is out of range for ", p.classes, " text rows");
+}
+
+void run_alignment(const Alignment& p, const Tensor& features, CpuCall& call) {
+#ifdef LANGGUIDE_BFLOAT16
+  if (p.type == Type::bfloat16 && !prefers_linear(p) && cpu::can_multiply_pairs())
+    return cpu::alignment_bfloat16(p, call);
+#endif
+  cpu::alignment(call.widened(p, features), call);
+}
+
+void run_gaussian(const Gaussian& p, const Tensor& embeddings, CpuCall& call) {
+#ifdef LANGGUIDE_BFLOAT16
+  if (p.type == Type::bfloat16 && cpu::can_multiply_pairs()) return cpu::gaussian_bfloat16(p, call);
+#endif
+  cpu::gaussian(call.widened(p, embeddings), call);
 }
 
 Outputs losses_cpu(Optional features, Optional text_rows, Optional text, bool cosine,
@@ -56,8 +84,8 @@ Outputs losses_cpu(Optional features, Optional text_rows, Optional text, bool co
   const Gaussian gaussian = call.gaussian(embeddings, labels, mean, var, tau);
   check_labels(alignment);
   check_labels(gaussian);
-  if (alignment.rows) cpu::alignment(alignment, call);
-  if (gaussian.rows) cpu::gaussian(gaussian, call);
+  if (alignment.rows) run_alignment(alignment, *features, call);
+  if (gaussian.rows) run_gaussian(gaussian, *embeddings, call);
   return call.outputs();
 }
 
@@ -74,7 +102,8 @@ Pair scale_cpu(Optional first, Optional first_weight, at::ScalarType first_type,
   CpuCall call;
   const auto scaled = [&](Optional gradient, Optional weight, at::ScalarType type) {
     if (!gradient) return Tensor();
-    const Tensor out = type == at::kFloat ? at::empty(gradient->sizes(), call.floats) : call.scratch_like(*gradient);
+    const auto shape = gradient->sizes();
+    const Tensor out = type == at::kHalf ? call.scratch_of(shape) : at::empty(shape, call.floats.dtype(type));
     cpu::scale(call.scaling(gradient, weight.value(), out), call);
     return out.to(type);
   };

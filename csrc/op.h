@@ -44,8 +44,6 @@ struct Call : Context {
 
   void* allocate(int64_t bytes) override { return scratch.emplace_back(allocator->allocate(bytes)).get(); }
 
-  Tensor scratch_like(const Tensor& x) { return at::from_blob(allocate(x.numel() * sizeof(float)), x.sizes(), floats); }
-
   template <class T>
   const T* read(Optional tensor, const char* name, at::IntArrayRef shape) {
     TORCH_CHECK(tensor, name, " is missing");
@@ -62,12 +60,11 @@ struct Call : Context {
     TORCH_CHECK(input->device() == floats.device(), "features and embeddings are on different devices");
     const int64_t rows = input->size(0);
     const Type type = type_of(input->scalar_type());
-    const bool widen = input->is_cpu() && type != Type::float32;
-    const Tensor dense = held.emplace_back(widen ? scratch_like(*input).copy_(*input) : input->contiguous());
+    const Tensor dense = held.emplace_back(input->contiguous());
     losses[index] = rows ? at::empty({}, floats) : at::zeros({}, floats);
     gradients[index] = at::empty(input->sizes(), floats);
     return {.data = dense.const_data_ptr(),
-            .type = widen ? Type::float32 : type,
+            .type = type,
             .labels = read<int64_t>(labels, "labels", {rows}),
             .rows = rows,
             .width = input->size(1),

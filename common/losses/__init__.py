@@ -217,18 +217,24 @@ def _obstacle(device: torch.device) -> str | None:
 def _disagreement(device: torch.device) -> str | None:
     """Hold the op against the definitions on small batches that between them take every path through the kernels."""
     draw = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
-    for rows, width, classes, form in [(19, 70, 21, "gram"), (260, 20, 400, "gram"), (260, 130, 5, "cosine")]:
+    for rows, width, classes, form, dtype in [
+        (19, 70, 21, "gram", torch.float32),
+        (260, 20, 400, "gram", torch.float32),
+        (260, 130, 5, "cosine", torch.float32),
+        (51, 300, 171, "gram", torch.bfloat16),
+    ]:
         tables = draw(classes, 9), draw(classes, 33) / 8, draw(classes, 33).square() / 99
         plain, fused = (LanguageLoss(*tables, "torch", normalize=form) for _ in range(2))
         fused.to(device).backend = "fused"
-        batch, results = (draw(rows, width), draw(rows, 33), torch.arange(rows) % classes), []
+        batch = draw(rows, width).to(dtype), draw(rows, 33).to(dtype), torch.arange(rows) % classes
+        results = []
         for module, place in (fused, device), (plain, "cpu"):
             features, embeddings, labels = (x.to(place, copy=True) for x in batch)
             alignment, gaussian = module(features.requires_grad_(), embeddings.requires_grad_(), labels)
             gradients = torch.autograd.grad(2 * alignment + 3 * gaussian, (features, embeddings))
-            results.append([x.detach().cpu() for x in (alignment, gaussian, *gradients)])
+            results.append([x.detach().float().cpu() for x in (alignment, gaussian, *gradients)])
         for ours, theirs in zip(*results):
             error = float((ours - theirs).norm() / theirs.norm())
-            if not error < 0.02:  # room for TF32
+            if not error < 0.02:  # room for TF32 and bfloat16
                 return f"on {device} they differ from PyTorch's by {error:.0%} in a self-check"
     return None

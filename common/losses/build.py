@@ -21,6 +21,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 SOURCES = PACKAGE / "csrc" if (PACKAGE / "csrc").is_dir() else PACKAGE.parent / "csrc"
 TORCH = Path(torch.__file__).parent
 VECTOR_FLAGS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": ["-mavx512f", "-mfma", "-mprefer-vector-width=512"]}
+BFLOAT16_FLAGS = ["-mavx512bw", "-mavx512vl", "-mavx512bf16"]
 # GCC's early scheduling, which is on for ARM, would spill the matrix product's sums from their registers.
 KERNEL_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-schedule-insns"]
 BINDING_FLAGS = ["-O1", "-DAT_PER_OPERATOR_HEADERS", f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}"]
@@ -43,14 +44,26 @@ def load(device_type: str) -> None:
         raise BuildError(f"{error.__cause__ or error} (LANGGUIDE_CACHE chooses another cache folder)") from error
 
 
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies bfloat16 numbers itself. Those with AMX have AVX512-BF16 too."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def cpu_flags() -> list[str]:
     """For the widest vector instructions that torch finds on this CPU."""
-    return KERNEL_FLAGS + VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
+    flags = KERNEL_FLAGS + VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
+    return flags + BFLOAT16_FLAGS if has_bfloat16() else flags
 
 
 def cpu_library() -> Path:
     flags = cpu_flags()
-    return _library("cpu", f"cpu-{_key(flags)}", "op.cpp", "cpu_*.cpp", flags, ["c10", "torch_cpu"])
+    files = _files("op.cpp", "cpu_*.cpp", flags)
+    if has_bfloat16():
+        files[SOURCES / "op.cpp"].append("-DLANGGUIDE_BFLOAT16")
+        files |= _files("op_bfloat16.cpp", "bfloat16_*.cpp", flags)
+    return _library("cpu", f"cpu-{_key(flags)}", files, ["c10", "torch_cpu"])
 
 
 def cuda_library(architectures: Iterable[int]) -> Path:
@@ -63,7 +76,7 @@ def cuda_library(architectures: Iterable[int]) -> Path:
     held = sorted(next((found for found in built if found >= wanted), wanted), key=int)
     flags = ["-O3", "-lineinfo"] + [f"-gencode=arch=compute_{n},code=sm_{n}" for n in held]
     stem = "_".join([prefix, *held])
-    return _library("cuda", stem, "op_cuda.cpp", "cuda_*.cu", flags, ["c10", "c10_cuda", "torch_cpu"])
+    return _library("cuda", stem, _files("op_cuda.cpp", "cuda_*.cu", flags), ["c10", "c10_cuda", "torch_cpu"])
 
 
 def find_compiler() -> list[str]:
@@ -102,9 +115,13 @@ def _key(*more: object) -> str:
     return digest(texts, torch.__version__, platform.system(), platform.machine(), platform.libc_ver(), *more)
 
 
-def _library(kind: str, stem: str, binding: str, kernels: str, flags: list[str], libraries: list[str]) -> Path:
+def _files(binding: str, kernels: str, flags: list[str]) -> dict[Path, list[str]]:
+    """Each source file's flags. Only the binding sees torch's headers."""
     files = {SOURCES / binding: [*BINDING_FLAGS, f"-I{TORCH / 'include'}"]}
-    files |= dict.fromkeys(sorted(SOURCES.glob(kernels)), flags)
+    return files | dict.fromkeys(sorted(SOURCES.glob(kernels)), flags)
+
+
+def _library(kind: str, stem: str, files: dict[Path, list[str]], libraries: list[str]) -> Path:
     name = f"ops/{stem}.so"
 
     def write(library: Path) -> None:

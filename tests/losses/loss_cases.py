@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import torch
 import torch.nn.functional as F
 
-from common.losses import TAU, LanguageLoss, reference
+from common.losses import TAU, LanguageLoss, build, reference
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 UPSTREAM = (3.0, -0.5)  # each loss's weight in the sum that is differentiated: never 1
+ROUNDED = 2**-7 if build.has_bfloat16() else 2e-5  # the tolerance of the op with bfloat16 inputs on this CPU
 SCALES = {  # the rows' factors, in turn
     "1e-30": [1e-30],
     "1e-20": [1e-20],
@@ -121,7 +122,7 @@ def assert_scale_is_harmless(batch, scales, run):
     def factors(x):
         return torch.tensor(scales, dtype=torch.float32)[torch.arange(len(x)) % len(scales), None]
 
-    names = "features", "embeddings", "text"
-    batch = replace(batch, **{name: getattr(batch, name) * factors(getattr(batch, name)) for name in names})
+    tensors = {name: getattr(batch, name) for name in ("features", "embeddings", "text")}
+    batch = replace(batch, **{name: (x * factors(x)).to(x.dtype) for name, x in tensors.items()})
     found, expected = ([*x[:2], *(g * factors(g) for g in x[2:])] for x in (run(batch), batch.expected()))
-    assert_matches(found, expected)
+    assert_matches(found, expected, max(2e-5, torch.finfo(batch.features.dtype).eps))

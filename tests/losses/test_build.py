@@ -112,6 +112,22 @@ def test_an_op_that_fails_its_self_check_is_not_used(monkeypatch):
         forget()
 
 
+def test_the_self_check_covers_bfloat16(monkeypatch):
+    build.load("cpu")
+    right = torch.ops.langguide.losses.default
+
+    def wrong_in_bfloat16(features, *others):
+        factor = 1.1 if features.dtype == torch.bfloat16 else 1
+        return [factor * loss for loss in right(features, *others)]
+
+    try:
+        forget()
+        monkeypatch.setattr(torch.ops.langguide.losses, "default", wrong_in_bfloat16)
+        assert_falls_back("in a self-check")
+    finally:
+        forget()
+
+
 def test_the_self_check_runs_in_any_mode_and_draws_no_global_random_numbers():
     forget()
     state = torch.get_rng_state()
@@ -146,6 +162,16 @@ def test_the_instruction_set_torch_and_the_sources_are_in_the_cache_key(compiler
     (cold / "csrc" / "cpu.h").write_text("// changed")
     assert len({*libraries, build.cpu_library()}) == 5
     assert "native" not in compiler.read_text()
+
+
+def test_only_a_cpu_with_bfloat16_instructions_gets_a_library_with_them(compiler, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False})
+    without = build.cpu_library()
+    assert "-mavx512bf16" not in compiler.read_text() and "bfloat16_gaussian" not in compiler.read_text()
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    assert build.cpu_library() != without
+    assert "-mavx512bf16" in compiler.read_text() and "bfloat16_gaussian" in compiler.read_text()
 
 
 @pytest.fixture

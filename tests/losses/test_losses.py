@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from loss_cases import DEVICES, SCALES, UPSTREAM, assert_matches, assert_scale_is_harmless, exact_gaussian, make_batch
+from loss_cases import (
+    DEVICES,
+    ROUNDED,
+    SCALES,
+    UPSTREAM,
+    assert_matches,
+    assert_scale_is_harmless,
+    exact_gaussian,
+    make_batch,
+)
 from safetensors.torch import load_file
 
 from common.losses import FORMS, AlignmentLoss, GaussianTextLoss, LanguageLoss, reference
@@ -18,6 +27,10 @@ on_devices = pytest.mark.parametrize("device", DEVICES)
 on_backends = pytest.mark.parametrize("backend", ["fused", "torch"])
 in_forms = pytest.mark.parametrize("form", FORMS)
 at_each_path = pytest.mark.parametrize("rows", [21, 300])  # N x N or two launches; linear in N or through cuBLAS
+
+
+def tolerance_of(dtype, backend, device):
+    return ROUNDED if (dtype, backend, device) == (torch.bfloat16, "fused", "cpu") else 2e-5
 
 
 def check(batch, backend, device, tolerance=2e-5):
@@ -73,7 +86,8 @@ def test_random_shapes(seed, device):
     draw = random.Random(seed)
     rows, width, text_width, classes = (2 + int(top ** draw.random()) for top in (1500, 900, 500, 1200))
     dtype = draw.choice([torch.float32, torch.float32, torch.float16, torch.bfloat16])
-    check(make_batch(rows, width, text_width, classes, draw.choice(FORMS), dtype, holes=seed % 2), "fused", device)
+    batch = make_batch(rows, width, text_width, classes, draw.choice(FORMS), dtype, holes=seed % 2)
+    check(batch, "fused", device, tolerance_of(dtype, "fused", device))
 
 
 @on_devices
@@ -215,7 +229,7 @@ def test_autocast_leaves_the_sums_in_float32(dtype, rows, backend, device):
     moved = batch.to(device)
     results = moved.run(torch.autocast(device, dtype)(moved.module(backend).forward))
     assert [x.dtype for x in results] == [torch.float32, torch.float32, dtype, dtype]
-    assert_matches(results, batch.expected())
+    assert_matches(results, batch.expected(), tolerance_of(dtype, backend, device))
 
 
 @on_devices
@@ -267,8 +281,10 @@ class TestSpecialRows:
 
 
 @pytest.mark.parametrize(("rows", "width"), [(61, 600), (128, 128), (1000, 128)])
-def test_the_number_of_threads_changes_no_bit(rows, width):
-    batch, before, results = make_batch(rows, 2 * width, width, 500, holes=True), torch.get_num_threads(), []
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_number_of_threads_changes_no_bit(dtype, rows, width):
+    batch = make_batch(rows, 2 * width, width, 500, dtype=dtype, holes=True)
+    before, results = torch.get_num_threads(), []
     module = batch.module("fused")
     try:
         for threads in (1, 2, 5):

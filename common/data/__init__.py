@@ -12,6 +12,7 @@ from ..errors import UserError, did_you_mean, note
 from ..files import digest
 from . import own
 from .benchmarks import BENCHMARKS, imagenet, load_benchmark, outline
+from .benchmarks.copies import require_no_dead_link
 from .benchmarks.download import no_downloads
 from .dataset import Dataset, require_trainable
 from .decode import find_images, read_image, scan
@@ -78,6 +79,7 @@ def read(dataset: str, root: Path, skip_unreadable: bool, reading: Reading, trai
     elif dataset and (path.is_dir() or path.is_file()):
         data = replace(own.load_own(path, skip_unreadable, reading), name=path.name if path.is_dir() else path.stem)
     else:
+        require_no_dead_link(path)
         kinds = f"a folder, a label file or one of: {', '.join(NAMES)}"
         raise UserError(f"--dataset {dataset!r} is not {kinds}{did_you_mean(dataset, NAMES)}")
     if trainable:

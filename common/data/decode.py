@@ -62,6 +62,10 @@ def is_image(path: str) -> bool:
     return path.lower().endswith(SUFFIXES) and not path.rpartition("/")[2].startswith(".")
 
 
+def is_dead_link(path: Path) -> bool:
+    return path.is_symlink() and not os.path.exists(path)
+
+
 def scan(folder: Path) -> Iterator[str]:
     """Every image under `folder` as a relative path, sorted."""
     return filter(is_image, walk(folder))
@@ -213,7 +217,7 @@ def looked_at(
         write_entry(memory, lambda path: save_array(path, np.array([list(known), list(known.values())], np.uint64)))
     if problems := [problem for value, problem in found if not value]:
         message = "\n".join([f"{len(problems):,} of {len(paths):,} images cannot be read:", *sorted(problems)])
-        _refuse(message, "Repair or remove them", skip_unreadable)
+        _refuse(message, "Repair them", skip_unreadable)
     return hashes, {value: look for value, look in found if value}
 
 

@@ -75,4 +75,4 @@ def check_names(where: object, kind: str, values: Iterable[str]) -> None:
     if apart := alike({name_key(name): name for name in names}.values(), loosely):
         note(f"{where}: each of these is a {kind} of its own: {some(apart)}. If they are one, spell them alike")
     if blank := [name for name in names if name_key(name) in ("nan", "null", "n/a", "#n/a", "<na>", "?")]:
-        note(f"{where}: {blank[0]!r} is read as a {kind}. If it marks a missing value, fill it in or remove the images")
+        note(f"{where}: {blank[0]!r} is read as a {kind}. If it marks a missing value, fill it in or skip the images")

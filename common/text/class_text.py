@@ -6,11 +6,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 from ..data import name_key, read_table, read_text
+from ..data.benchmarks.classes import timm_text
 from ..data.names import number_key, some, squashed
 from ..errors import UserError, note
 from ..files import bounded_json, read_bounded
@@ -80,9 +80,7 @@ def from_wordnet(classes: Sequence[str], wnids: Sequence[str]) -> list[list[str]
 
 
 def wordnet_glosses() -> dict[str, str]:
-    """timm's copy of the definitions, read in place: importing timm takes seconds."""
-    path = Path(str(distribution("timm").locate_file("timm/data/_info/imagenet_synset_to_definition.txt")))
-    return dict(line.split("\t", 1) for line in path.read_text(encoding="utf-8").splitlines())
+    return dict(line.split("\t", 1) for line in timm_text("imagenet_synset_to_definition.txt").splitlines())
 
 
 def read_entries(path: Path) -> list[tuple[str, list[str]]]:

@@ -364,8 +364,8 @@ def test_an_archive_cannot_write_outside_its_folder(root, tmp_path, kind):
                 link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
                 archive.addfile(link)
             archive.addfile(tarfile.TarInfo("link/outside" if kind == "tar link" else "../../outside"), io.BytesIO())
-    with pytest.raises(UserError, match=r"download failed|damaged"):
-        download.download_archive(root / "set", "*", f"set.{kind[:3]}", "")
+    with pytest.raises(UserError, match=r"holds no|damaged"):
+        download.download_archive(root / "set", "*", "", "", root / f"set.{kind[:3]}")
     assert not list(tmp_path.rglob("outside"))
 
 

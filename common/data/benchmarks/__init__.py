@@ -7,6 +7,7 @@ from pathlib import Path
 from ..dataset import Dataset, Domain
 from ..images import no_images
 from . import celeba, cifar, digits, domains, finegrained, imagenet
+from .classes import check_classes
 
 # name: (loader(root, skip_unreadable), the official number of training and test images together)
 BENCHMARKS: dict[str, tuple[Callable[[Path, bool], Dataset], int]] = {
@@ -37,7 +38,9 @@ DOMAIN_NAMES = {
 def load_benchmark(name: str, root: Path, skip_unreadable: bool) -> Dataset:
     loader, official_size = BENCHMARKS[name]
     data = loader(root, skip_unreadable)
-    return replace(data, name=name, complete=len(data.train) + len(data.test) == official_size)
+    check_classes(name, data, root)
+    has_own_split = name in ("pacs", "officehome") and data.official_split  # which their protocols do not have
+    return replace(data, name=name, complete=len(data.train) + len(data.test) == official_size and not has_own_split)
 
 
 def outline(name: str) -> Dataset:

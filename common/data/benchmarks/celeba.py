@@ -7,7 +7,8 @@ from ...errors import UserError, note
 from ..dataset import Dataset, Row, assemble
 from ..table import read_list, read_table
 from . import hub
-from .download import fetch, install, locate, unpack, verify
+from .copies import locate, require_no_copy, require_no_dead_link
+from .download import fetch, install, unpack, verify
 
 CLASSES = ["female", "male"]
 # Keyed by (male, blond). Training sees the first two.
@@ -25,9 +26,10 @@ DRIVE = {  # file: (Google Drive id, MD5)
 
 
 def celeba(root: Path, skip_unreadable: bool) -> Dataset:
-    if not locate(root, FOLDERS, "list_attr_celeba.*") and not hub.locate_parquet(root, FOLDERS, "valid"):
+    if not _locate_files(root) and not hub.locate_parquet(root, FOLDERS, "valid"):
+        require_no_copy(root, (*FOLDERS, "img_align_celeba"), "list_attr_celeba.txt")
         _download(root / "celeba")
-    if folder := locate(root, FOLDERS, "list_attr_celeba.*"):
+    if folder := _locate_files(root):
         rows, source = _official(folder), "official files"
     else:
         shards = hub.locate_parquet(root, FOLDERS, "valid") or root / "celeba"
@@ -38,6 +40,17 @@ def celeba(root: Path, skip_unreadable: bool) -> Dataset:
             for record in hub.read_parquet(shards, name, ("Male", "Blond_Hair"))[0]
         ]
     return assemble(folder, _skew(rows), source, skip_unreadable, CLASSES, list(GROUPS.values()))
+
+
+def _locate_files(root: Path) -> Path | None:
+    """The folder of the lists and the images. On Google Drive, they lie in its folders Anno, Eval and Img."""
+    folder = locate(root, FOLDERS, "list_attr_celeba.*") or locate(root, FOLDERS, "Anno/list_attr_celeba.*")
+    return folder.parent if folder and folder.name == "Anno" else folder
+
+
+def _part(folder: Path, name: str) -> Path:
+    places = (folder / inside / name for inside in ("", "Anno", "Eval", "Img"))
+    return next(filter(Path.exists, places), folder / name)
 
 
 def _row(path: str, split: str, male: bool, blond: bool, name: str = "") -> Row:
@@ -56,27 +69,29 @@ def _skew(rows: list[Row]) -> list[Row]:
 
 
 def _official(folder: Path) -> list[Row]:
-    if (folder / "list_attr_celeba.txt").exists():
-        file = folder / "list_attr_celeba.txt"
+    file = _part(folder, "list_attr_celeba.txt")
+    if file.exists():
         lines = [line for (line,) in read_list(file, "(.+)", "") if not line.isdigit()] or [""]
         header = ["image_id", *lines[0].split()]
         if not {"Male", "Blond_Hair"} <= set(header):
             raise UserError(f"{file} does not name the attributes Male and Blond_Hair: download it again")
         male, blond = header.index("Male"), header.index("Blond_Hair")
         faces = {c[0]: (c[male], c[blond]) for c in map(str.split, lines[1:]) if len(c) == len(header)}
-        partitions = read_list(folder / "list_eval_partition.txt", r"(\S+)\s+([012])", "000001.jpg 0")
+        partitions = read_list(_part(folder, "list_eval_partition.txt"), r"(\S+)\s+([012])", "000001.jpg 0")
     else:  # Kaggle's copy
-        file = folder / "list_attr_celeba.csv"
+        file = _part(folder, "list_attr_celeba.csv")
         table = read_table(file, ("image_id", "Male", "Blond_Hair"))
         faces = {row["image_id"]: (row["Male"], row["Blond_Hair"]) for row in table}
-        table = read_table(folder / "list_eval_partition.csv", ("image_id", "partition"))
+        table = read_table(_part(folder, "list_eval_partition.csv"), ("image_id", "partition"))
         partitions = [(row["image_id"], row["partition"]) for row in table]
 
-    images = "img_align_celeba"
-    if not (folder / images).is_dir():
-        raise UserError(f"expected the folder {folder / images}: unpack img_align_celeba.zip in {folder}")
-    if (folder / images / images).is_dir():
-        images += "/" + images
+    pictures = _part(folder, "img_align_celeba")
+    if not pictures.is_dir():
+        require_no_dead_link(pictures)
+        raise UserError(f"expected the folder {pictures}: unpack img_align_celeba.zip in {folder}")
+    if (pictures / pictures.name).is_dir():
+        pictures /= pictures.name
+    images = pictures.relative_to(folder).as_posix()
     wanted = [(name, PARTITIONS[partition]) for name, partition in partitions if partition in PARTITIONS]
     if absent := [name for name, _ in wanted if name not in faces]:
         raise UserError(f"{file} has no full row for {len(absent):,} images, such as {absent[0]}: download it again")

@@ -1,14 +1,19 @@
 """Datasets with several domains: PACS, Office-Home, DomainNet and its subset DN4IL."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import UserError
 from ..dataset import Dataset, Row, assemble
 from ..decode import scan
+from ..names import split_named
+from ..own.folders import folder_listing, from_folders
+from ..own.tree import Tree
 from ..table import name_key, read_list
 from . import hub
-from .download import download_archive, download_file, folders_named, letters, locate
+from .copies import OR_DOWNLOAD, archive_named, folders_named, letters, locate, require_no_copy, require_no_dead_link
+from .download import download_archive, download_file
 
 PACS = ("art_painting", "cartoon", "photo", "sketch")
 OFFICE_HOME = ("Art", "Clipart", "Product", "Real World")
@@ -31,22 +36,18 @@ def pacs(root: Path, skip_unreadable: bool) -> Dataset:
 
 def officehome(root: Path, skip_unreadable: bool) -> Dataset:
     names = ("office-home", "OfficeHomeDataset_10072016")
-    return _unsplit(root, names, "[Pp]roduct", OFFICE_HOME, "flwrlabs/office-home", skip_unreadable)
+    return _unsplit(root, names, "[Rr]eal*[Ww]orld", OFFICE_HOME, "flwrlabs/office-home", skip_unreadable)
 
 
 def _unsplit(root: Path, names: Sequence[str], marker: str, domains: Sequence[str], repo: str, skip: bool) -> Dataset:
-    """`domain/class/image`, or else the hub's copy."""
-    if folder := locate(root, names, marker):
-        rows = []
-        for domain in domains:
-            inside = next(iter(folders_named(folder, [domain])), folder / domain)
-            paths = [path for path in scan(inside) if "/" in path] if inside.is_dir() else []
-            if not paths:
-                raise UserError(f"expected class folders in {inside}. Add them, or remove {folder} to download it")
-            rows += [Row(f"{inside.name}/{path}", path.partition("/")[0], domain=domain) for path in paths]
-        return assemble(folder, rows, "official files", skip)
+    """A folder for each domain, or else the hub's copy."""
+    if folder := locate(root, names, marker) or locate(root, names, f"train/{marker}"):
+        return _from_folders(folder, domains, skip)
 
-    shards = hub.locate_parquet(root, names, "train") or hub.download_parquet(root / names[0], repo, "data", ["train"])
+    shards = hub.locate_parquet(root, names, "train")
+    if not shards:
+        require_no_copy(root, names, marker)
+        shards = hub.download_parquet(root / names[0], repo, "data", ["train"])
     spelling = {letters(domain): domain for domain in domains}
     rows = []
     for record in hub.read_parquet(shards, "train", ("domain", "label"))[0]:
@@ -54,6 +55,31 @@ def _unsplit(root: Path, names: Sequence[str], marker: str, domains: Sequence[st
         rows.append(Row(record["path"], label, domain=domain, name=f"{domain}/{label}/{record['name']}"))
     rows.sort(key=lambda row: (row.domain, name_key(row.label)))
     return assemble(hub.unpacked(), rows, f"hub parquet {repo}", skip)
+
+
+def _from_folders(folder: Path, domains: Sequence[str], skip: bool) -> Dataset:
+    """By the rules for users' folders. A copy may have splits of its own, inside the domains or around them."""
+    if split_named(folder.name):
+        folder = folder.parent
+    homes = [folder]
+    if not folders_named(folder, domains):
+        homes = [home for home in sorted(folder.iterdir()) if split_named(home.name)]
+    parts = []
+    for domain in domains:
+        found = [part for home in homes for part in folders_named(home, [domain])[:1] if any(scan(part))]
+        if not found:
+            require_no_dead_link(folder / domain)
+            raise UserError(f"expected class folders in {folder / domain}: add them. {OR_DOWNLOAD}")
+        parts += [part.relative_to(folder).as_posix() for part in found]
+
+    tree = Tree(folder, parts)
+    listing = folder_listing(tree)
+    spelling = {letters(domain): domain for domain in domains}
+    if any(letters(row.domain) not in spelling for row in listing.rows):
+        raise UserError(f"{folder} is read as {listing.layout}: each domain must hold the same class folders")
+    rows = [row._replace(domain=spelling[letters(row.domain)]) for row in listing.rows]
+    rows.sort(key=lambda row: domains.index(row.domain))
+    return from_folders(replace(listing, rows=rows), "official files", skip)
 
 
 def domainnet(root: Path, skip_unreadable: bool) -> Dataset:
@@ -73,9 +99,13 @@ def _domainnet_images(root: Path, names: Sequence[str]) -> Path:
     """The folder of the six domains, after downloading those that it lacks."""
     found = (locate(root, names, domain) for domain in ("infograph", "quickdraw"))  # no other dataset has these
     folder = next(filter(None, found), None) or next(iter(folders_named(root, names[:1])), root / names[0])
-    for domain, (archive, md5) in DOMAINNET.items():
-        if not (folder / domain).is_dir():
-            download_archive(folder / domain, "*", DOMAINNET_URL + archive, md5)
+    missing = [domain for domain in DOMAINNET if not (folder / domain).is_dir()]
+    on_disk = {domain: archive_named(f"{domain}.zip", folder, root) for domain in missing}
+    if len(missing) == len(DOMAINNET) and not any(on_disk.values()):
+        require_no_copy(root, names, "infograph")
+    for domain in missing:
+        archive, md5 = DOMAINNET[domain]
+        download_archive(folder / domain, "*", DOMAINNET_URL + archive, md5, on_disk[domain])
     return folder
 
 

@@ -1,7 +1,6 @@
-"""Finding a dataset under --data, and downloading one that is not there. A download appears whole or not at all."""
+"""Downloading or unpacking a dataset under --data. It appears whole or not at all."""
 
 import gzip
-import re
 import shutil
 import sys
 import tarfile
@@ -16,6 +15,7 @@ from filelock import FileLock
 
 from ...errors import UserError, note
 from ...files import cache_dir, checksum, digest
+from .copies import OR_DOWNLOAD, archive_named, locate, require_no_copy, require_no_dead_link
 
 RETRIES = 5  # of one file, in one command
 TIMEOUT = 60  # seconds without a byte
@@ -32,33 +32,22 @@ def no_downloads(message: str) -> Iterator[None]:
         REFUSAL.reset(token)
 
 
-def letters(name: str) -> str:
-    """What folder names are matched by: "Real World", "Real_World" and "RealWorld" are one."""
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def folders_named(root: Path, names: Sequence[str]) -> list[Path]:
-    """The folders in `root`, and `root` itself, that go by one of `names`."""
-    folders = [*sorted(root.glob("*")), root.absolute(), root.resolve()]
-    return [folder for name in names for folder in folders if letters(folder.name) == letters(name) and folder.is_dir()]
-
-
-def locate(root: Path, names: Sequence[str], marker: str) -> Path | None:
-    """The folder where the glob `marker` matches: one called `names`, up to two levels inside that, or `root`."""
-    searches = [(folder, prefix + marker) for prefix in ("", "*/", "*/*/") for folder in folders_named(root, names)]
-    for folder, pattern in [*searches, (root, marker)]:
-        for match in sorted(folder.glob(pattern)):
-            if not any(part.startswith((".", "__MACOSX")) for part in match.relative_to(folder).parts):
-                return match.parents[marker.count("/")]
-    return None
-
-
 def obtain(root: Path, names: Sequence[str], marker: str, url: str, md5: str) -> Path:
-    """`locate`, or else download the archive that holds the folder `names[0]`."""
+    """`locate`, or else unpack the archive that holds the folder `names[0]`. It is downloaded if there is no copy."""
     if folder := locate(root, names, marker):
         return folder
-    download_archive(root / names[0], marker, url, md5)
-    return root / names[0]
+    return from_archive(root, names, marker, url, md5)
+
+
+def from_archive(root: Path, names: Sequence[str], marker: str, url: str, md5: str) -> Path:
+    target = root / names[0]
+    archive = archive_named(url.rpartition("/")[2], root)
+    if not archive:
+        require_no_copy(root, names, marker)
+    elif archive.is_relative_to(target):
+        target = archive.parent / names[0]
+    download_archive(target, marker, url, md5, archive)
+    return target
 
 
 def install(target: Path, expected: Sequence[str], remedy: str, make: Callable[[Path], Path]) -> None:
@@ -71,17 +60,27 @@ def install(target: Path, expected: Sequence[str], remedy: str, make: Callable[[
     def is_whole(path: Path) -> bool:
         return any(any(path.glob(pattern)) for pattern in expected) if expected else path.exists()
 
-    wanted, scratch = target.joinpath(*expected[:1]), target.with_name(f".download-{target.name}")
+    require_no_dead_link(target)
+    if target.is_symlink():
+        target = target.resolve()
+    wanted = target.joinpath(*expected[:1])
+    scratch = target.with_name(f".download-{target.name}")
     cache_dir().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_dir() / f"download-{digest(target.resolve())}.lock"):
         if is_whole(target):
             return  # another process was quicker
         if REFUSAL.get():
             raise UserError(REFUSAL.get())
-        if any(target.glob("*")):
-            raise UserError(f"{target} is incomplete: expected {wanted}. Remove the folder to download it, or {remedy}")
+        if target.is_file() or any(target.glob("*")):
+            raise UserError(f"{target} is incomplete: expected {wanted}. Please {remedy}. {OR_DOWNLOAD}")
         try:
             scratch.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"expected {wanted}, and cannot write in {target.parent} to put it there ({error.strerror}). "
+                "Give a --data that you may write to, and copy any archive of the dataset there"
+            ) from None
+        try:
             made = make(scratch)
             if not is_whole(made):
                 raise OSError(f"it holds no {wanted.relative_to(target.parent)}")
@@ -97,19 +96,23 @@ def install(target: Path, expected: Sequence[str], remedy: str, make: Callable[[
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def download_archive(target: Path, expected: str, url: str, md5: str) -> None:
-    """Make the folder `target` from an archive that holds it. One already beside `target` is used as it is."""
+def download_archive(target: Path, expected: str, url: str, md5: str, on_disk: Path | None = None) -> None:
+    """Make the folder `target` from an archive that holds it. One that is `on_disk` is used as it is."""
 
     def make(scratch: Path) -> Path:
-        archive = target.parent / url.rpartition("/")[2]
-        if not archive.exists():
-            archive = verify(fetch(url, scratch / archive.name), md5)
+        archive = on_disk or verify(fetch(url, scratch / url.rpartition("/")[2]), md5)
         shutil.rmtree(scratch / "unpacked", ignore_errors=True)  # a killed attempt's
         try:
             unpack(archive, scratch / "unpacked")
         except (EOFError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
             shutil.rmtree(scratch, ignore_errors=True)
-            raise UserError(f"{archive} is cut short or damaged ({error}): remove it to download {url}") from None
+            raise UserError(f"{archive} is cut short or damaged ({error}): replace it with {url}") from None
+        except OSError as error:
+            shutil.rmtree(scratch / "unpacked", ignore_errors=True)
+            raise UserError(f"cannot unpack {archive} in {target.parent} ({error}): check the disk") from None
+        if on_disk and not any((scratch / "unpacked" / target.name).glob(expected)):
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise UserError(f"{archive} holds no {target.name}/{expected}, as {url} does: unpack it in {target}")
         return scratch / "unpacked" / target.name
 
     install(target, [expected], f"download {url} yourself and unpack it in {target.parent}", make)

@@ -8,7 +8,8 @@ from ...files import cache_dir
 from ..dataset import Dataset, Row, assemble
 from ..table import read_list
 from . import hub
-from .download import download_file, locate, obtain
+from .copies import OR_DOWNLOAD, REPLACE, locate, require_no_copy
+from .download import download_file, obtain
 
 CUB = ("https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz", "97eceeb196236b17998738112f37df78")
 AIRCRAFT = (
@@ -16,6 +17,7 @@ AIRCRAFT = (
     "d4acdd33327262359767eeaa97a4f732",
 )
 CARS_REPO = "tanganke/stanford_cars"
+CARS_PARTS = ("stanford_car", "cars196", "cars_train", "car_ims", "car_data")  # what other copies go by
 # The devkit's list of names and its SHA-256. The official host is gone, so this is a copy.
 CARS_META = (
     "https://raw.githubusercontent.com/foamliu/Car-Recognition/6dabe7b9a0476a93841de99f08d0f6a57da435bb"
@@ -35,7 +37,7 @@ def cub(root: Path, skip_unreadable: bool) -> Dataset:
     labels = by_id("image_class_labels.txt", r"(\d+)", "1")
     is_train = by_id("train_test_split.txt", "([01])", "0")
     if not (paths.keys() == labels.keys() == is_train.keys() and set(labels.values()) <= classes.keys()):
-        raise UserError(f"the four lists in {folder} disagree, so one is cut short. Remove the folder to download it")
+        raise UserError(f"the four lists in {folder} disagree, so one is cut short. {REPLACE}")
     rows = [Row(f"images/{paths[i]}", classes[labels[i]], "train" if is_train[i] == "1" else "test") for i in paths]
     return assemble(folder, rows, "official files", skip_unreadable, list(classes.values()))
 
@@ -65,11 +67,13 @@ def cars(root: Path, skip_unreadable: bool) -> Dataset:
             )
             cars = _mat(file, "annotations")
             if "class" not in cars.dtype.names:
-                raise UserError(f"{file} holds no labels. Replace it, or remove {folder} to download the hub's copy")
+                raise UserError(f"{file} holds no labels. {REPLACE}")
             rows += [Row(f"{images}/{car['fname']}", classes[car["class"] - 1], split) for car in cars]
         return assemble(folder, rows, "official files", skip_unreadable, classes)
 
-    shards = shards or hub.download_parquet(root / names[0], CARS_REPO, "data", splits)
+    if not shards:
+        require_no_copy(root, (*names, *CARS_PARTS), "devkit/cars_meta.mat")
+        shards = hub.download_parquet(root / names[0], CARS_REPO, "data", splits)
     for split in splits:
         records, classes = hub.read_parquet(shards, split, ["label"], need_names=False)
         rows += [Row(r["path"], str(r["label"]), split, name=f"cars_{split}/{r['name']}") for r in records]
@@ -88,8 +92,8 @@ def _named_cars(rows: list[Row], shards: Path, meta: Path) -> tuple[list[Row], l
     by_number = {str(number): name for number, name in enumerate(classes)}
     if {row.label for row in rows} != by_number.keys():
         raise UserError(
-            f"the labels in {shards} are not the numbers 0 to {len(classes) - 1}, so {meta} cannot name them: "
-            "remove the dataset's folder to download the hub's copy"
+            f"the labels in {shards} are not the numbers 0 to {len(classes) - 1}, so {meta} cannot name them. "
+            f"{OR_DOWNLOAD}"
         )
     return [row._replace(label=by_number[row.label]) for row in rows], classes
 
@@ -101,7 +105,4 @@ def _mat(file: Path, variable: str) -> Any:
         with file.open("rb") as stream:
             return loadmat(stream, squeeze_me=True)[variable]
     except Exception as error:  # a damaged file can raise anything
-        raise UserError(
-            f"expected a MATLAB file at {file} ({error}). Put it there, or remove the dataset's folder to download "
-            "the hub's copy"
-        ) from None
+        raise UserError(f"expected a MATLAB file at {file} ({error}): put it there. {OR_DOWNLOAD}") from None

@@ -8,7 +8,8 @@ from typing import Any
 
 from ...errors import UserError, note
 from ...files import cache_dir, cached, digest, stamps
-from .download import folders_named, install, locate
+from .copies import OR_DOWNLOAD, folders_named, locate
+from .download import install
 
 
 def locate_parquet(root: Path, names: Sequence[str], split: str) -> Path | None:
@@ -55,7 +56,7 @@ def read_parquet(
     if not shards or (total and int(total[1]) != len(shards)):
         raise UserError(
             f"{folder} holds {len(shards)} of the {f'{int(total[1])} ' if total else ''}files {split}-*.parquet: "
-            "add the rest, or remove the folder to download it"
+            f"add the rest. {OR_DOWNLOAD}"
         )
     key = digest(stamps(shards), columns)
     index = cached(f"parquet/{key}/index.json", lambda path: path.write_text(json.dumps(_unpack(shards, columns, key))))

@@ -1,14 +1,17 @@
 """Datasets whose classes are WordNet ids: TinyImageNet, ImageNet100, and the test sets ImageNet-R, -A and -O."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import UserError
-from ..dataset import Dataset, Row, assemble, from_listing
+from ..dataset import Dataset, Row, assemble
 from ..decode import scan
-from ..own.folders import class_listing, load_folder
+from ..own.folders import class_listing, from_folders, load_folder
 from ..table import read_list
-from .download import download_archive, folders_named, locate, obtain
+from .classes import check_classes
+from .copies import OR_DOWNLOAD, folders_named, locate, require_no_dead_link
+from .download import from_archive, obtain
 
 TINY = ("http://cs231n.stanford.edu/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de")
 TEST_SETS_URL = "https://people.eecs.berkeley.edu/~hendrycks/"
@@ -25,7 +28,8 @@ def tinyimagenet(root: Path, skip_unreadable: bool) -> Dataset:
     lemmas = dict(read_list(folder / "words.txt", r"(n\d{8})\s*(.*)", "n02124075 Egyptian cat"))
     for needed in ("val", *(f"train/{wnid}" for wnid in wnids)):
         if not (folder / needed).is_dir():
-            raise UserError(f"expected the folder {folder / needed}. Remove {folder} to download it again")
+            require_no_dead_link(folder / needed)
+            raise UserError(f"expected the folder {folder / needed}: put it there. {OR_DOWNLOAD}")
     rows = [Row(f"train/{wnid}/{path}", wnid, "train") for wnid in wnids for path in scan(folder / "train" / wnid)]
     rows += [row._replace(path=f"val/{row.path}") for row in _val_rows(folder / "val")]
     return assemble(folder, rows, "official files", skip_unreadable, wnids, lemmas=lemmas)
@@ -50,6 +54,7 @@ def imagenet100(root: Path, skip_unreadable: bool) -> Dataset:
     """Several class lists go by this name, so the folder decides."""
     folder = locate(root, ("imagenet100",), "train*/n[0-9]*")
     if not folder:
+        require_no_dead_link(root / "imagenet100")
         raise UserError(
             f"expected {root / 'imagenet100'} with train/<WordNet id>/ and val/<WordNet id>/. ImageNet needs an "
             "account: copy 100 of its classes there, or unpack Kaggle's ImageNet100 there, or correct --data"
@@ -59,14 +64,17 @@ def imagenet100(root: Path, skip_unreadable: bool) -> Dataset:
 
 def test_set(name: str, root: Path, skip_unreadable: bool) -> Dataset:
     """ImageNet-R, -A or -O. Only the folder's name tells them apart."""
-    found = [folder for folder in folders_named(root, [name]) if any(folder.glob("*"))]
-    if not found:
-        download_archive(root / name, "n*", f"{TEST_SETS_URL}{name}.tar", TEST_SETS[name][0])
-    folder = found[0] if found else root / name
-    return from_listing(class_listing(folder), "official files", skip_unreadable)
+    found = [folder for folder in folders_named(root, [name]) if any(scan(folder))]
+    folder = found[0] if found else from_archive(root, [name], "n*", f"{TEST_SETS_URL}{name}.tar", TEST_SETS[name][0])
+    listing = class_listing(folder)
+    if "split" in listing.layout:  # a copy that was split in place is put back in the official order
+        listing = replace(listing, rows=sorted(listing.rows, key=lambda row: (row.label, Path(row.path).name)))
+    data = from_folders(listing, "official files", skip_unreadable)
+    check_classes(name, data, root)
+    return data
 
 
 def test_folder(folder: Path, skip_unreadable: bool) -> Dataset:
     if (folder / "val_annotations.txt").exists():
         return assemble(folder, _val_rows(folder), "folder", skip_unreadable)
-    return from_listing(class_listing(folder), "folder", skip_unreadable)
+    return from_folders(class_listing(folder), "folder", skip_unreadable)

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ...errors import UserError, note
-from ..dataset import Dataset, Listing, Row, from_listing
+from ..dataset import Dataset, Listing, Row
 from ..names import some, split_in, split_named
 from ..table import name_key
 from . import beside
 from .class_names import renamed
 from .columns import Reading, candidates, read_label_table
-from .folders import NoClasses, folder_listing, warn_of_folders
+from .folders import NoClasses, folder_listing, from_folders, warn_of_folders
 from .label_files import ONE_HOT, file_listing, file_rows, unlisted
 from .tags import warn_of_tags
 from .tree import Tree
@@ -30,7 +30,7 @@ def load_own(path: Path, skip_unreadable: bool, reading: Reading) -> Dataset:
     if not {row.split for row in listing.rows} & {"val", "test"}:
         listing = replace(listing, layout=f"{listing.layout}, with a seeded split")
     warn_of_tags(path, (row.label for row in listing.rows))
-    data = from_listing(listing, "folder" if path.is_dir() else "CSV file", skip_unreadable)
+    data = from_folders(listing, "folder" if path.is_dir() else "CSV file", skip_unreadable)
     return replace(data, unlabelled=_safe_to_learn_from(unlabelled, listing, data))
 
 
@@ -61,7 +61,7 @@ def _from_folder(tree: Tree, reading: Reading) -> Listing:
         metadata = _from_metadata(tree, files, given)
         if problem := _conflict(folders.rows, metadata.rows):
             if classes & {name_key(row.label) for row in metadata.rows}:
-                note(f"{tree.folder / files[0]} {problem}. It is followed: remove it to follow the folders")
+                note(f"{tree.folder / files[0]} {problem}. It is followed: rename it to follow the folders")
             return metadata
     warn_of_folders(tree, folders.rows)
     beside.warn_of_label_files(tree, folders.rows)

@@ -17,6 +17,7 @@ UNLABELLED = r"\w*(unlabell?ed|unsup(ervised)?|unsorted|nolabels?|pred(ict|ictio
 UNTAGGED = "(un|not|non)(labell?ed|tagged|annotated)|uncategori[sz]ed|unsorted|no(label|tag|class|category)s?"
 PARTS = r"\w*(part|batch|shard|chunk|fold|session|day|patient|subject|video|images?)\d+"
 NO_CLASS = r"annotations?|labels?|meta(data)?|docs?|lists?|splits?|imagesets|runs|scripts|pycache"
+DEAD_LINKS = "or folders of them, whose links lead nowhere"
 CHOOSE = "To choose, rename or move the folders, or list the images in a CSV file with the columns path and label"
 
 
@@ -28,7 +29,17 @@ def load_folder(folder: Path, skip_unreadable: bool) -> Dataset:
     tree = Tree(folder)
     listing = folder_listing(tree)
     warn_of_folders(tree, listing.rows)
-    return from_listing(listing, "folder", skip_unreadable)
+    return from_folders(listing, "folder", skip_unreadable)
+
+
+def from_folders(listing: Listing, source: str, skip_unreadable: bool) -> Dataset:
+    """`from_listing`, unless a dead link may hide a class."""
+    if (links := listing.left_out.get(DEAD_LINKS)) and not skip_unreadable:
+        raise UserError(
+            f"{listing.folder}: these links lead nowhere, so their images are missing: {some(links)}. "
+            "Correct them, or pass --skip-unreadable to leave them out"
+        )
+    return from_listing(listing, source, skip_unreadable)
 
 
 def folder_listing(tree: Tree) -> Listing:
@@ -51,10 +62,11 @@ def folder_listing(tree: Tree) -> Listing:
 
 
 def class_listing(folder: Path) -> Listing:
-    """Read `class/image`, all of it as a test set."""
+    """Read `[split/]class/image`, all of it as a test set."""
     tree = Tree(folder)
     places = _places(tree)
-    return _listing(tree, places, dict.fromkeys(places, "test"), 1, "class/image")
+    layout = "split/class/image" if _take_splits(places) else "class/image"
+    return _listing(tree, places, dict.fromkeys(places, "test"), 1, layout)
 
 
 def _listing(tree: Tree, places: Places, splits: dict[str, str], depth: int, layout: str) -> Listing:
@@ -70,13 +82,15 @@ def _listing(tree: Tree, places: Places, splits: dict[str, str], depth: int, lay
             f"{tree.folder} has no class folders: sort the images into one folder a class, or give a label file"
         )
     left_out = {"outside the class folders": strays, ODD_ENDING: odd_images(tree.folder, tree.others)}
+    left_out[DEAD_LINKS] = tree.dead_links
     return Listing(tree.folder, rows, layout, left_out)
 
 
 def _places(tree: Tree) -> Places:
     """Less the folders that wrap the whole dataset, and an `images` that is last or is alone in its folder."""
     if not tree.images:
-        hints = [f": rename or convert {path}" for path in odd_images(tree.folder, tree.others)]
+        hints = [f". {path} is a link that leads nowhere: correct it" for path in tree.dead_links]
+        hints += [f": rename or convert {path}" for path in odd_images(tree.folder, tree.others)]
         hints += [f". {path} {advice_for(path)}" for path in tree.others if advice_for(path)]
         raise UserError(f"{tree.folder} holds no images ({', '.join(FORMATS)}){''.join(hints[:1])}")
     parents = dict.fromkeys(path.rpartition("/")[0] for path in tree.images)
@@ -195,4 +209,4 @@ def warn_of_folders(tree: Tree, rows: list[Row]) -> None:
         if home in homes and not explained:
             empty.append(path)
     if empty:
-        note(f"{tree.folder}: these folders hold no images, and so are no classes: {some(empty)}. Fill or remove them")
+        note(f"{tree.folder}: these folders hold no images, and so are no classes: {some(empty)}. Put their images in")

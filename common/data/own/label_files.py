@@ -85,7 +85,7 @@ def _from_one_hot(table: Table) -> Table:
             raise UserError(f"{table.at(i)}: {path} needs a 1 under one class, and a 0 under the others. Correct it")
         lines += [(number, [path, label]) for label in labels]
     if not lines:
-        raise UserError(f"{table.path} gives no image a class: label them, or remove the file")
+        raise UserError(f"{table.path} gives no image a class: label them, or rename the file")
     return Table(table.path, ["filename", "class"], lines)
 
 

@@ -3,11 +3,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from ..decode import is_image, walk
+from ..decode import is_dead_link, is_image, walk
 from ..names import as_listed
 from ..table import name_key
 
@@ -22,13 +22,16 @@ SIGNATURES = re.compile(
 
 
 class Tree:
-    """Paths are relative to `folder`. Nothing is listed until it is asked for."""
+    """Paths are relative to `folder`. Nothing is listed until it is asked for. `parts` limits it to those folders."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, parts: Sequence[str] = ()) -> None:
         self.folder = folder
+        self.parts = parts
 
     @cached_property
     def entries(self) -> list[str]:
+        if self.parts:
+            return [f"{part}/{path}" for part in self.parts for path in walk(self.folder / part)]
         return list(walk(self.folder))[1:]
 
     @cached_property
@@ -43,6 +46,12 @@ class Tree:
     def others(self) -> list[str]:
         """The files that are not named as images."""
         return [path for path in self.entries if not path.endswith("/") and not is_image(path)]
+
+    @cached_property
+    def dead_links(self) -> list[str]:
+        """Those that may have led to a folder: they are not hidden, and do not end as a file's name does."""
+        paths = [path for path in self.others if not re.search(r"(^|/)\.[^/]*$|\.[a-z][a-z0-9]{0,4}$", path)]
+        return [path for path in paths if is_dead_link(self.folder / path)]
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:

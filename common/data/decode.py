@@ -3,15 +3,17 @@
 import hashlib
 import io
 import os
+import re
 import struct
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +28,7 @@ from .resizing import SQUASH, Resizing, resize
 from .table import name_key
 
 MAX_PIXELS = 80_000_000
-CACHE_FORMAT = 2  # of what is remembered of checked files
+CACHE_FORMAT = 3  # of what is remembered of checked files
 CHUNK = 64  # images that a thread or process takes at a time
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".heic", ".heif", ".avif")
@@ -39,8 +41,10 @@ UPRIGHT = {  # by EXIF orientation
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
-# Forked workers share the images' arrays, and are this process's own children. Python 3.14's default gives neither.
-START_METHOD = "fork" if sys.platform == "linux" else None
+# Forked workers share the images' arrays, and are this process's own children. Where forking is unsafe, threads do the
+# work: a spawned worker would first run the user's script again.
+CAN_FORK = sys.platform == "linux"
+FEWEST_LEVELS = 16  # of the 256 that are kept of a 16-bit image
 JUNK = ("__MACOSX", "@eaDir")  # and every name that starts with a dot
 
 
@@ -104,12 +108,20 @@ def decode(data: bytes, size: int) -> Image.Image:
         raise ValueError(f"over the limit of {MAX_PIXELS:,} pixels") from None
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-    deep = image.mode.startswith("I;16") or any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+    is_deep = any(re.search(";16[BLN]", str(tile[3])) for tile in getattr(image, "tile", ()))
     _, extent = image.draft(None, (4 * size, 4 * size)) or (None, None)  # its last row and column may be partial
     is_turned = turn_of(image) is not None
+    if is_deep and image.mode in ("RGB", "RGBA"):  # Pillow has kept only the high bytes
+        require_contrast(np.asarray(image)[..., :3])
     image = as_rgb(image)
-    image.info |= {"from 16 bits": deep, "extent": None if is_turned else extent}
+    image.info["extent"] = None if is_turned else extent
     return image
+
+
+def require_contrast(high_bytes: np.ndarray) -> None:
+    """A file does not say how many of its 16 bits are in use, and a guess for each would change their brightness."""
+    if np.ptp(high_bytes) < FEWEST_LEVELS:
+        raise ValueError("it uses 12 or fewer of its 16 bits, so it would be nearly blank; scale it to 8 or 16 bits")
 
 
 def turn_of(image: Image.Image) -> Image.Transpose | None:
@@ -129,7 +141,10 @@ def as_rgb(image: Image.Image) -> Image.Image:
     if turn is not None:
         image = image.transpose(turn)
     if image.mode.startswith("I;16"):  # convert() would clip at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        values = np.asarray(image)
+        if np.ptp(values):  # a flat image loses nothing
+            require_contrast(values >> 8)
+        image = Image.fromarray((values >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -155,11 +170,24 @@ def progress(count: int, what: str) -> tqdm:
     return bar
 
 
+def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`work` on each item, in order, and a few items ahead. Pillow decodes outside the interpreter lock."""
+    threads = min(torch.get_num_threads(), 16)
+    ahead: deque[Future] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > 2 * threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+
 def in_parallel(work: Callable[[range], None], count: int, what: str) -> None:
-    """Call `work` on chunks of range(count) in threads; Pillow decodes outside the interpreter lock."""
+    """Call `work` on chunks of range(count) in threads."""
     chunks = [range(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK)]
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 16)) as pool, progress(count, what) as bar:
-        for chunk, _ in zip(chunks, pool.map(work, chunks)):
+    with progress(count, what) as bar:
+        for _, chunk in zip(in_threads(work, chunks), chunks):
             bar.update(len(chunk))
 
 
@@ -173,6 +201,22 @@ def _read(look: Callable[[bytes], bytes], paths: list[str]) -> list[tuple[int, A
         except Exception as error:  # Pillow's decoders raise many types
             found.append((0, f"  {path}: {error}"))
     return found
+
+
+def _read_in_chunks(look: Callable[[bytes], bytes], paths: list[str]) -> Iterable[list[tuple[int, Any]]]:
+    """Processes are quicker: on small images, threads wait for the interpreter."""
+    chunks: Any = [paths[start : start + CHUNK] for start in range(0, len(paths), CHUNK)]
+    cores = min(torch.get_num_threads(), 16, len(chunks))
+    if cores < 2 or not CAN_FORK:
+        return in_threads(partial(_read, look), chunks)
+    return DataLoader(
+        chunks,
+        batch_size=None,
+        collate_fn=partial(_read, look),
+        num_workers=cores,
+        multiprocessing_context="fork",
+        generator=torch.Generator(),  # or it would draw from the global one
+    )
 
 
 def _no_look(data: bytes) -> bytes:
@@ -191,7 +235,7 @@ def looked_at(
     """`check`'s hashes, and by hash the `look` of each file that was read.
 
     Files that pass are remembered by path, size and times. A later call reads only new and changed ones, and those
-    whose hash is not among the `seen`. Processes read them: on small images, threads would wait for the interpreter.
+    whose hash is not among the `seen`.
     """
     stamps = np.array([_stamp(path) for path in paths], np.uint64)
     missing = np.flatnonzero(stamps == 0)
@@ -203,12 +247,9 @@ def looked_at(
     known = dict(zip(*np.load(memory).tolist())) if is_intact(memory) else {}
     hashes = np.array([known.get(stamp, 0) for stamp in stamps.tolist()], np.uint64)
     new = np.flatnonzero((stamps != 0) & (hashes == 0 if seen is None else ~np.isin(hashes, seen)))
-    cores = min(torch.get_num_threads(), 16, -(-len(new) // CHUNK))
-    options: dict[str, Any] = {"num_workers": cores if cores > 1 else 0, "generator": torch.Generator()}
-    options["multiprocessing_context"] = START_METHOD if cores > 1 else None
     found = []
     with progress(len(new), "checking") as bar:
-        for chunk in DataLoader(cast(Any, [paths[i] for i in new]), CHUNK, collate_fn=partial(_read, look), **options):
+        for chunk in _read_in_chunks(look, [paths[i] for i in new]):
             found += chunk
             bar.update(len(chunk))
     hashes[new] = np.array([value for value, _ in found], np.uint64)

@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ..data import Images
-from ..data.decode import START_METHOD
+from ..data.decode import CAN_FORK, in_threads
 from ..errors import STOPS, UserError
 from ..ranks import gather, shard, world_size
 
@@ -54,15 +53,17 @@ def obey_parent_alone(worker: int) -> None:
 
 
 def streamed(images: Images, size: int, order: Sequence[Tensor], device: torch.device) -> Iterator[Tensor]:
-    """The images of each tensor of row numbers in `order`, decoded ahead by DataLoader workers."""
+    """The images of each tensor of row numbers in `order`, decoded ahead by DataLoader workers or by threads."""
+    if not CAN_FORK:
+        return (batch.to(device) for batch in in_threads(lambda index: images.read(index.tolist(), size), order))
     loader = DataLoader(
         Reader(images, size),
         sampler=[index.tolist() for index in order],
         batch_size=None,
         collate_fn=Pixels,  # type: ignore[arg-type]
         num_workers=min(16, torch.get_num_threads() * world_size(), os.cpu_count() or 1),
-        worker_init_fn=obey_parent_alone if sys.platform == "linux" else None,
-        multiprocessing_context=START_METHOD,
+        worker_init_fn=obey_parent_alone,
+        multiprocessing_context="fork",
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or it would draw from the global one
     )

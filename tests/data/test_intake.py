@@ -5,6 +5,8 @@ import io
 import json
 import os
 import re
+import struct
+import zlib
 from argparse import Namespace
 from pathlib import Path
 
@@ -17,6 +19,7 @@ import exp_iid
 import exp_shortcut
 from common.commands import cka, compare, inspect, text_figures
 from common.data import Reading, load, looks
+from common.data.decode import decode
 from common.data.images import stratified
 from common.data.splits import held_out, listed
 from common.data.units import share_of
@@ -240,8 +243,8 @@ def test_rows_that_a_quote_swallows_and_images_with_no_row(listing, capsys):
 def test_a_file_in_our_own_columns_keeps_its_seeded_split(listing):
     write(*FLAT)
     plain = column(listing(table("a.csv", "path,label", FLAT.items())), "split")
-    file = table("b.csv", "path,label,set,unit", [(*row, "train", "ward") for row in FLAT.items()])
-    assert column(listing(file, warns="(?s)--columns split=set.*--columns unit=unit"), "split") == plain
+    file = table("b.csv", "path,label,set,patient", [(*row, "train", "p1") for row in FLAT.items()])
+    assert column(listing(file, warns="(?s)--columns split=set.*--columns unit=patient"), "split") == plain
 
 
 @pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl", "_classes.csv"])
@@ -281,6 +284,13 @@ def test_label_files_beside_class_folders(listing, name, header, cells, warns):
     table(name, header, zip(paths, cells), {".txt": " ", ".tsv": "\t"}.get(name[-4:], ","))
     Path("d/README.txt").write_text("Pets, 2 of each\n"), Path("d/info.json").write_text('{"year": [2024]}')
     assert column(listing(warns=warns)) == {path: path[:3] for path in paths}
+
+
+def test_a_column_called_unit_needs_no_flag(listing):
+    rows = [(path, PETS[i // 5 % 2], i // 5) for i, path in enumerate(write(*(f"img/{i}.jpg" for i in range(50))))]
+    data = load(table("labels.csv", "path,label,unit", rows), Path())
+    train, test = ({int(Path(name).stem) // 5 for name in images.names} for images in (data.train, data.test))
+    assert test and not train & test
 
 
 def test_units_stay_on_one_side_of_every_split(listing):
@@ -324,12 +334,32 @@ def test_the_search_finds_every_planted_copy_with_linear_work(monkeypatch):
     assert looks.originals(train, test).tolist() == [*range(100), *[-1] * 1900] and sum(compared) < len(test)
 
 
-@pytest.mark.parametrize(("name", "bits"), [("a.png", 10), ("a.tif", 12), ("a.png", 16)])
-def test_16_bit_files_that_turn_black(listing, name, bits):
+@pytest.mark.parametrize(("name", "least", "levels"), [("a.png", 0, 1 << 10), ("a.tif", 30_000, 3000)])
+def test_16_bit_files_that_would_turn_blank_are_refused(listing, name, least, levels):
     images("{}")
-    Image.fromarray(np.random.default_rng(0).integers(0, 1 << bits, (20, 20), np.uint16)).save(f"d/cat/{name}")
-    Image.fromarray(np.random.default_rng(0).integers(0, 9, (20, 20), np.uint8)).save("d/dog/night.png")
-    listing(warns=f"^1 16-bit.*{name}" if bits < 16 else None)
+    random = np.random.default_rng(0)
+    Image.fromarray(random.integers(0, 1 << 16, (20, 20), np.uint16)).save(f"d/cat/{name}")
+    Image.fromarray(random.integers(0, 9, (20, 20), np.uint8)).save("d/dog/night.png")
+    listing()
+    Image.fromarray(least + random.integers(0, levels, (20, 20), np.uint16)).save(f"d/cat/{name}")
+    with pytest.raises(UserError, match=f"{name}: it uses 12 or fewer of its 16 bits"):
+        load("d", Path())
+
+
+def colour_png(pixels):
+    """With 16 bits a channel, which Pillow cannot write."""
+    header = struct.pack(">IIBBBBB", pixels.shape[1], len(pixels), 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    chunks = [b"IHDR" + header, b"IDAT" + rows, b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def test_so_are_colour_files():
+    pixels = np.random.default_rng(0).integers(0, 1 << 16, (8, 8, 3))
+    assert (np.asarray(decode(colour_png(pixels), 8)) == pixels >> 8).all()
+    with pytest.raises(ValueError, match="12 or fewer"):
+        decode(colour_png(pixels >> 4), 8)
 
 
 @pytest.mark.parametrize("line", ["old/cat/7.jpg", "cat/images/7.jpg", "test/dog/7.jpg"])

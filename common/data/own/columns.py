@@ -102,14 +102,12 @@ def choose_columns(table: Table, given: dict[str, str]) -> dict[str, str]:
         )
     chosen = {role: names[0] if names else "" for role, names in found.items()}
     # In a file with our own `path` and `label`, only `split` decides the split unasked: stored runs are keyed by it.
-    if not given and keys >= {"path", "label"}:
-        if name_key(chosen["split"]) not in ("", "split"):
-            _suggest(table, "split", chosen["split"])
-            chosen["split"] = ""
-        chosen["unit"] = ""
+    if not given and keys >= {"path", "label"} and name_key(chosen["split"]) not in ("", "split"):
+        _suggest(table, "split", chosen["split"])
+        chosen["split"] = ""
     if not (chosen["unit"] or chosen["split"] or "unit" in given):
         for name in free:
-            if squashed(name) in {"unit", *LIKELY_UNITS} and len(set(table.column(name))) < len(table.lines):
+            if squashed(name) in LIKELY_UNITS and len(set(table.column(name))) < len(table.lines):
                 _suggest(table, "unit", name)
     return chosen
 

@@ -29,6 +29,10 @@ CONFIGS = ("config.json", OPEN_CLIP_CONFIG)  # a model's folder has one
 WEIGHTS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.tv_in1k", **VITS}
 
 
+class SeveralBranches(Exception):
+    """The network gives a list of token sets, as CoaT and CrossViT do."""
+
+
 class Backbone(nn.Module):
     """`net` has timm's `forward_features` and `forward_head`. `stages` names its blocks, in order."""
 
@@ -44,7 +48,10 @@ class Backbone(nn.Module):
         self.prefix = getattr(net, "num_prefix_tokens", 0)  # a ViT's class token
         self.channels_first = getattr(net, "output_fmt", "NCHW") == "NCHW"
         with torch.no_grad():
-            self.grid = net.eval().forward_features(torch.zeros(1, 3, image_size, image_size)).ndim == 4
+            output = net.eval().forward_features(torch.zeros(1, 3, image_size, image_size))
+            if not isinstance(output, Tensor):
+                raise SeveralBranches
+            self.grid = output.ndim == 4
             tokens = self(torch.zeros(1, 3, image_size, image_size))
             _, self.length, self.width = tokens.shape
             self.pooled_width = self.pool(tokens).shape[1]
@@ -204,7 +211,9 @@ def checked(name: str, net: Any, image_size: int, mean: tuple, std: tuple) -> Ba
     info = getattr(net, "feature_info", [])
     try:
         return Backbone(net, image_size, [stage["module"] for stage in getattr(info, "info", info)], mean, std)
-    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+    except SeveralBranches:
+        raise preprocessing.refusal(name, "it gives several sets of tokens for an image") from None
+    except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"--backbone {name} cannot take {image_size} px ({error}): change --image-size") from None
 
 

@@ -17,6 +17,7 @@ from ..files import bounded_json, read_bounded
 
 BUILT_IN = Path(__file__).parent / "descriptions"
 MEBIBYTES, CHARACTERS = 64, 10_000  # the most in a JSON file, and in one description
+MOST_NAMED = 20  # classes in one message
 OBJECT_START = r'^[ \t]*\{\s*"'
 ONE_FOR_ALL = "The photo of an object or entity"  # The paper's "random" description (Table 10).
 
@@ -106,23 +107,40 @@ def is_json(path: Path) -> bool:
     return bool(re.search(OBJECT_START, read_text(path), re.M))
 
 
-def read_pairs(path: Path) -> tuple[tuple[str, Any], ...]:
-    """The JSON object, without the sentences and the code fence that a chat model puts around it."""
+def read_pairs(path: Path) -> list[tuple[str, Any]]:
+    """Of the file's JSON object. A chat model may write several: a later one corrects or continues the earlier."""
     with path.open("rb") as file:
         content = read_bounded(file, path, MEBIBYTES)
     try:
-        text = content.decode(json.detect_encoding(content))
-        start = re.search(OBJECT_START, text, re.M)
-        if start and not text.lstrip().startswith("["):
-            fenced = text[start.start() :].partition("\n```")[0]
-            text = fenced[: fenced.rfind("}") + 1] or fenced
-        pairs = bounded_json(text, object_pairs_hook=tuple)  # A dict would drop a repeated class.
-    except ValueError as error:
+        texts = objects_in(content.decode(json.detect_encoding(content)))
+        objects = [bounded_json(text, object_pairs_hook=tuple) for text in texts]  # A dict would drop a repeated class.
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid UTF-8 JSON: {error}") from error
-    if not isinstance(pairs, tuple):
+    if not isinstance(objects[0], tuple):
         raise UserError(f'{path} must hold one JSON object, such as {{"cat": "A small furry animal ...", "dog": ...}}')
-    nested = dict(pairs).get("descriptions")  # The built-in files keep theirs here, beside a credit line.
-    return nested if isinstance(nested, tuple) else pairs
+    if len(objects) > 1:
+        note(f"{path} holds {len(objects)} JSON objects: each class is described by the last one that names it")
+    pairs: list[tuple[str, Any]] = []
+    for found in objects:
+        nested = dict(found).get("descriptions")  # The built-in files keep theirs here, beside a credit line.
+        later = nested if isinstance(nested, tuple) else found
+        replaced = {name_key(name) for name, value in later if value}
+        pairs = [pair for pair in pairs if name_key(pair[0]) not in replaced] + list(later)
+    return pairs
+
+
+def objects_in(text: str) -> list[str]:
+    """Each JSON object, without the sentences and code fences around it. If none starts a line, the whole text."""
+    start = re.search(OBJECT_START, text, re.M)
+    if not start or text.lstrip().startswith("["):
+        return [text]
+    found = []
+    while start:
+        first = text.index("{", start.start())
+        _, end = json.JSONDecoder().raw_decode(text, first)
+        found.append(text[first:end])
+        start = re.compile(r'\{\s*"').search(text, end)
+    return found
 
 
 def read_csv(path: Path) -> list[tuple[str, Any]]:
@@ -157,19 +175,17 @@ def match_classes(path: Path, classes: Sequence[str], wnids: Sequence[str] | Non
         elif len(others) > 1:
             problems.append(f"class '{name}' fits several entries: {spelt}")
         elif not own and not others:
-            described = strays.values() or [entry for entry, sentences in entries if sentences]
-            # An entry that fits no class may have been meant for this one.
-            (problems if strays else bare).append(f"class '{name}' has no description{nearest(name, described)}")
+            bare.append(name)
         found.append(own or [sentence for other in others for sentence in table[other]])
-    if not any(found):
-        problems += bare
+    if bare and (strays or not any(found)):  # An entry that fits no class may have been meant for one of these.
+        problems += [f"class '{name}' has no description{nearest(name, strays.values())}" for name in bare[:MOST_NAMED]]
+        if len(bare) > MOST_NAMED:
+            problems.append(f"and {len(bare) - MOST_NAMED:,} more classes have none")
     if problems:
         raise UserError("\n  ".join([f"{path} does not fit the dataset; add or rename entries:", *problems]))
     if bare:
-        left = [repr(name) for name, own in zip(classes, found) if not own]
-        note(
-            f"{path} does not describe {len(left)} of {len(classes)} classes, which go by their names: {some(left, 20)}"
-        )
+        left = some(map(repr, bare), MOST_NAMED)
+        note(f"{path} does not describe {len(bare)} of {len(classes)} classes, which go by their names: {left}")
     return [own or [name] for name, own in zip(classes, found)]
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..data.names import some
 from ..errors import note
 
-CAUSES = "It may lack their script, ignore their punctuation, or cut them at its limit of tokens"
+CAUSES = "It may lack their script, or ignore their punctuation"
 
 
 def equal_rows(vectors: Tensor) -> list[list[int]]:
@@ -29,5 +29,5 @@ def warn_of_equal_vectors(vectors: Tensor, names: Sequence[str], model: str) -> 
     if clashes:
         note(
             f"{model} gives these one text vector, so the text cannot tell them apart: {some(clashes)}. {CAUSES}: "
-            "name them in plain English with --class-names, or give short --descriptions"
+            "name them in plain English with --class-names, or give --descriptions"
         )

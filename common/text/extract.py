@@ -14,7 +14,7 @@ from torch import Tensor
 from ..errors import UserError, note
 from ..lms import resolve_lm
 from .block import ACTIVATIONS, LMBlock, build_block
-from .hub import cached_tensors, permute, read_config, weight_files
+from .hub import cached_tensors, permute, quantised, read_config, weight_files
 
 FAMILIES = {
     "bert": "bert",
@@ -58,6 +58,8 @@ def load_block(model: str, *, permuted: bool = False, whole: bool = False) -> LM
     model = resolve_lm(model)
     weights = cached_tensors("block", model, (permuted, whole), lambda: extract(model, permuted, whole))
     block = build_block(json.loads(bytes(weights.pop("spec").tolist())))
+    if any(weight.element_size() < 2 or not weight.is_floating_point() for weight in weights.values()):
+        raise quantised(model)  # the cache keeps the checkpoint's number format
     block.load_state_dict(weights)
     return block
 

@@ -1,14 +1,16 @@
 """A pretrained model's files, from a local folder or the hub, and the cache of what is computed from them."""
 
 import json
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -19,6 +21,7 @@ from ..lms import LMS
 CACHE_FORMAT = 1  # Raise it with any change to what is computed from a model.
 MODULE_FILES = "[0-9]_*/*"  # The pooling and dense layers of a sentence-transformers model.
 SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", MODULE_FILES]  # All that a model needs but its main weights.
+QUANTISED = r'"(quantization|quantization_config|compression_config)":\s*\{\s*"'  # in a config.json
 UNREACHABLE = (
     "the model hub is unreachable or refused the request. "
     "Check the name, the connection and HF_HUB_OFFLINE, or pass a local folder that holds the model"
@@ -73,9 +76,40 @@ def hub_files(model: str) -> dict[str, int]:
 def read_config(model: str, file: str = "config.json") -> dict[str, Any]:
     path = folder(model, [file]) / file
     try:
-        return dict(read_json(path))
+        config = dict(read_json(path))
     except (OSError, TypeError, ValueError) as error:
+        require_transformer(model)
         raise UserError(f"{model} has no readable {file}: pass a model saved by `save_pretrained`") from error
+    if file == "config.json" and config.get("model_type") in (None, "model2vec") and "architecture" not in config:
+        require_transformer(model)
+    return config
+
+
+def require_transformer(model: str) -> None:
+    """A sentence-transformers model may begin with something else, such as a table of static word vectors."""
+    path = folder(model, ["modules.json"]) / "modules.json"
+    with suppress(OSError, LookupError, TypeError, ValueError):  # then it is no such model
+        first = read_json(path)[0]
+        kind = str(first["type"]).rpartition(".")[2]
+        if kind != "Transformer":
+            raise UserError(f"{model} is built on a {kind}, which is not supported: use a transformer, such as minilm")
+
+
+def quantised(model: str) -> UserError:
+    return UserError(f"{model} is quantised, which is not supported: use the model that it was made from")
+
+
+def require_unquantised(model: str, files: list[Path]) -> list[Path]:
+    """Quantised weights mean nothing without their scales, and each format keeps those in a way of its own."""
+    config = files[0].with_name("config.json") if files else None
+    if config and config.is_file() and re.search(QUANTISED, config.read_text(errors="replace")):
+        raise quantised(model)
+    for file in (file for file in files if file.suffix == ".safetensors"):
+        with suppress(OSError, SafetensorError), safe_open(file, "pt") as tensors:  # its reader names a damaged file
+            names = [name for name in tensors.keys() if name.endswith("weight")]  # noqa: SIM118
+            if any(tensors.get_slice(name).get_dtype() not in ("F16", "BF16", "F32", "F64") for name in names):
+                raise quantised(model)
+    return files
 
 
 def weight_files(model: str, wanted: Callable[[str], object] = bool) -> list[Path]:
@@ -83,10 +117,10 @@ def weight_files(model: str, wanted: Callable[[str], object] = bool) -> list[Pat
     for name in ("model.safetensors", "pytorch_model.bin"):
         root = folder(model, [name, f"{name}.index.json"])
         if (root / name).exists():
-            return [root / name]
+            return require_unquantised(model, [root / name])
         if (index := root / f"{name}.index.json").exists():
             shards = sorted({file for key, file in json.loads(index.read_text())["weight_map"].items() if wanted(key)})
-            return [folder(model, [shard]) / shard for shard in shards]
+            return require_unquantised(model, [folder(model, [shard]) / shard for shard in shards])
     remedy = "pass a model with PyTorch weights" if Path(model).is_dir() else f"it has none, or {UNREACHABLE}"
     raise UserError(f"found neither model.safetensors nor pytorch_model.bin for {model}: {remedy}")
 

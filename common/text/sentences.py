@@ -1,6 +1,7 @@
 """ExLG's text side: one vector a sentence."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +11,10 @@ from ..lms import LMS, resolve_lm
 from .distinct import warn_of_equal_vectors
 from .encoders import load_encoder, loading
 from .hub import cached_tensors, permute
+from .pieces import embed_in_pieces
 from .towers import embed_with_tower, has_text_tower
+
+MOST_TOKENS = 1 << 20  # for a model with no limit, such as T5
 
 
 def embed_descriptions(
@@ -50,4 +54,9 @@ def _embed(texts: list[str], model: str, permuted: bool, device: torch.device | 
     encoder.tokenizer.pad_token = encoder.tokenizer.pad_token or encoder.tokenizer.eos_token
     if permuted:
         permute(dict(encoder.named_parameters()))
-    return encoder.encode(texts, convert_to_tensor=True, show_progress_bar=False, device=str(device))
+    longest = min(encoder.max_seq_length or MOST_TOKENS, MOST_TOKENS)
+
+    def embed(pieces: list[str]) -> Tensor:
+        return encoder.encode(pieces, convert_to_tensor=True, show_progress_bar=False, device=str(device))
+
+    return embed_in_pieces(texts, partial(encoder.tokenizer.encode, truncation=True, max_length=longest), embed)

@@ -1,7 +1,7 @@
 """The text towers of models that match images with text: CLIP, SigLIP, their like in transformers, and open_clip's."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,10 +10,16 @@ from tqdm import tqdm
 from ..errors import UserError
 from .encoders import CLIP_TYPES, SIGLIP_TYPES, load_encoder, loading
 from .hub import SMALL_FILES, folder, permute, read_config
+from .pieces import Tokens, embed_in_pieces
 
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-Tower = tuple[torch.nn.Module, Callable[[list[str]], Tensor]]  # the network, and its vectors for some sentences
+
+
+class Tower(NamedTuple):
+    network: torch.nn.Module
+    tokens: Tokens
+    vectors: Callable[[list[str]], Tensor]
 
 
 def is_open_clip(model: str) -> bool:
@@ -62,21 +68,29 @@ def open_clip_tower(model: str, device: torch.device | str) -> Tower:
 
     network, name = load_open_clip(model)
     tokenizer = open_clip.get_tokenizer(name)
-    return network, lambda texts: network.encode_text(tokenizer(texts).to(device))
+
+    def vectors(texts: list[str]) -> Tensor:
+        return network.encode_text(tokenizer(texts).to(device))
+
+    return Tower(network, lambda text: tokenizer([text])[0].tolist(), vectors)
 
 
 def clip_or_siglip_tower(model: str, device: torch.device | str) -> Tower:
     """Without building the image tower."""
     tokenizer, encoder = load_encoder(model)
     options = {"truncation": True, "max_length": encoder.config.max_position_embeddings, "return_tensors": "pt"}
+    is_siglip = encoder.config.model_type in SIGLIP_TYPES  # trained on lower case, and read at the last padded position
+
+    def ids(texts: list[str]) -> Tensor:
+        if is_siglip:
+            return tokenizer([text.lower() for text in texts], padding="max_length", **options)["input_ids"]
+        return tokenizer(texts, padding=True, **options)["input_ids"]
 
     def vectors(texts: list[str]) -> Tensor:
-        if encoder.config.model_type in SIGLIP_TYPES:  # trained on lower case, and read at the last padded position
-            tokens = tokenizer([text.lower() for text in texts], padding="max_length", **options)
-            return encoder(tokens["input_ids"].to(device)).pooler_output
-        return encoder(tokenizer(texts, padding=True, **options)["input_ids"].to(device)).text_embeds
+        output = encoder(ids(texts).to(device))
+        return output.pooler_output if is_siglip else output.text_embeds
 
-    return encoder, vectors
+    return Tower(encoder, lambda text: ids([text])[0].tolist(), vectors)
 
 
 def other_tower(model: str, device: torch.device | str) -> Tower:
@@ -92,19 +106,23 @@ def other_tower(model: str, device: torch.device | str) -> Tower:
         found = network.get_text_features(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
         return found.pooler_output
 
-    return network, vectors
+    return Tower(network, lambda text: tokenizer.encode(text, truncation=True, max_length=longest), vectors)
 
 
 def embed_with_tower(texts: list[str], model: str, permuted: bool, device: torch.device | str) -> Tensor:
     """The vectors that the model matches with those of images."""
     if is_open_clip(model):
-        network, vectors = open_clip_tower(model, device)
+        tower = open_clip_tower(model, device)
     elif read_config(model)["model_type"] in CLIP_TYPES + SIGLIP_TYPES:
-        network, vectors = clip_or_siglip_tower(model, device)
+        tower = clip_or_siglip_tower(model, device)
     else:
-        network, vectors = other_tower(model, device)
+        tower = other_tower(model, device)
     if permuted:
-        permute(dict(network.named_parameters()))
-    network.to(device)
-    starts = tqdm(range(0, len(texts), 32), "text", delay=2, leave=False, disable=None)
-    return torch.cat([vectors(texts[start : start + 32]) for start in starts])
+        permute(dict(tower.network.named_parameters()))
+    tower.network.to(device)
+
+    def in_batches(pieces: list[str]) -> Tensor:
+        starts = tqdm(range(0, len(pieces), 32), "text", delay=2, leave=False, disable=None)
+        return torch.cat([tower.vectors(pieces[start : start + 32]) for start in starts])
+
+    return embed_in_pieces(texts, tower.tokens, in_batches)

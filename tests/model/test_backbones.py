@@ -12,7 +12,7 @@ from common import load_model
 from common.commands import EXPERIMENTS
 from common.errors import UserError
 from common.model import save_model
-from common.model.backbones import own_size
+from common.model.backbones import build_backbone, own_size
 from common.tools.fit.run import frozen_model
 
 IMAGES = torch.rand(3, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
@@ -70,3 +70,16 @@ def test_every_script_takes_a_hub_backbone(experiment, tmp_path, blank_figures):
     for name in EXPERIMENTS:
         run = experiment(f"{name} {flags} {'--steps 2' if name == 'da' else '--epochs 1'}")
         assert run.record["config"]["backbone"] == str(tmp_path / "net") and "accuracy" in run.record["metrics"]
+
+
+def test_a_quantised_backbone_is_refused(tmp_path):
+    write_backbone("dinov2", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "fp8"}}))
+    with pytest.raises(UserError, match="is quantised"):
+        frozen_model(str(tmp_path), SIDE, ["a", "b"])
+
+
+def test_a_backbone_with_several_branches_is_refused():
+    with pytest.raises(UserError, match=r"coat_tiny is not supported.*several sets of tokens"):
+        build_backbone("coat_tiny", 32, pretrained=False)

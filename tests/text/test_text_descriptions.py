@@ -153,3 +153,21 @@ def test_figure_classes_come_from_the_dataset(tmp_path):
         figures.main(["tsne", "--dataset", "digits", "--classes", "one", "sevn"])
     with pytest.raises(UserError, match="at least two"):
         figures.main(["similarity", "--classes", "cat"])
+
+
+@pytest.mark.parametrize("between", ["\n```\nSorry, corrected:\n```json\n", "\n", " I mean "])
+def test_a_later_json_block_corrects_and_continues_an_earlier_one(tmp_path, between):
+    file = tmp_path / "answer.txt"
+    blocks = '{"cat": "Draft.", "dog": "Barks."}', '{"Cat": "Purrs.", "owl": "Hoots."}'
+    file.write_text(f"```json\n{between.join(blocks)}\n```\n")
+    assert describe("pets", ["cat", "dog", "owl"], None, str(file)) == [["Purrs."], ["Barks."], ["Hoots."]]
+    file.write_text(between.join(blocks)[:-9])
+    with pytest.raises(UserError, match="not valid"):
+        describe("pets", ["cat", "dog"], None, str(file))
+
+
+def test_a_file_for_other_classes_gets_a_short_refusal(tmp_path):
+    (tmp_path / "other.json").write_text(json.dumps({f"plant {i}": "Green." for i in range(300)}))
+    with pytest.raises(UserError, match="and 280 more classes") as error:
+        describe("pets", [f"animal {i}" for i in range(300)], None, str(tmp_path / "other.json"))
+    assert str(error.value).count("nearest") == 20

@@ -3,7 +3,10 @@
 import pytest
 import standins
 import torch
+from tiny_backbones import write_backbone
+from tiny_lms import write_lm
 
+from common import embed_descriptions
 from common.text.distinct import equal_rows
 
 
@@ -20,8 +23,13 @@ def test_every_method_names_classes_in_a_script_that_its_model_lacks(experiment,
     assert "'狗' = '鸟'" in capsys.readouterr().err
 
 
-def test_descriptions_that_differ_only_past_the_limit_of_tokens_are_named(capsys):
-    from common import embed_descriptions
-
-    embed_descriptions(["fur " * 600 + "cat", "fur " * 600 + "dog", "owl"], classes=["cat", "dog", "owl"])
-    assert "'cat' = 'dog'" in capsys.readouterr().err
+@pytest.mark.parametrize("family", ["bert", "clip", "siglip"])
+def test_the_end_of_a_long_description_counts(family, tmp_path, capsys):
+    if family == "siglip":
+        write_backbone(family, tmp_path)
+    else:
+        write_lm(family, tmp_path)
+    half = " ".join(["fur"] * {"bert": 100, "clip": 50, "siglip": 12}[family])  # a letter is a token
+    cat, dog, piece = embed_descriptions([f"{half} {half}", f"{half} {half[:-3]}dog", half], str(tmp_path))
+    torch.testing.assert_close(cat, piece)
+    assert not torch.allclose(cat, dog, atol=1e-5) and "2 texts are too long" in capsys.readouterr().err

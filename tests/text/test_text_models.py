@@ -449,3 +449,29 @@ def test_a_broken_download_is_told_from_a_full_disk(tiny, tmp_path, monkeypatch,
 def test_a_mistyped_folder_is_not_taken_for_a_hub_id(tmp_path):
     with pytest.raises(UserError, match="is not a folder"):
         load_block(str(tmp_path / "missing"))
+
+
+@every_call
+@pytest.mark.parametrize("mark", ["config", "weights"])
+def test_a_quantised_model_is_refused(tiny, tmp_path, call, mark):
+    model = Path(shutil.copytree(tiny["llama"], tmp_path / "model"))
+    if mark == "config":
+        config = json.loads((model / "config.json").read_text())
+        (model / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "awq"}}))
+    else:
+        weights = load_file(model / "model.safetensors")
+        small = {name: weight.to(torch.float8_e4m3fn) for name, weight in weights.items() if "proj" in name}
+        save_file(weights | small, model / "model.safetensors")
+    with pytest.raises(UserError, match="model is quantised"):
+        call(str(model))
+
+
+@every_call
+@pytest.mark.parametrize("config", [None, {"model_type": "model2vec"}])
+def test_static_embeddings_are_refused_as_such(tmp_path, call, config):
+    modules = [{"path": "", "type": "sentence_transformers.models.StaticEmbedding"}]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    if config:
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(UserError, match="built on a StaticEmbedding"):
+        call(str(tmp_path))

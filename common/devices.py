@@ -2,31 +2,42 @@
 
 import atexit
 import ctypes
+import functools
 import os
 import platform
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
-from .errors import UserError
+from .errors import IN_COMMAND, UserError, note
 
 DEVICES = r"(cpu|cuda)(:(0|[1-9][0-9]?))?"
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+NVIDIA, DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def choose_device(name: str | None) -> torch.device:
     """The device that `--device` names. Under `torchrun`, this rank's, with the process group joined."""
     if name and not re.fullmatch(DEVICES, name):
         raise UserError(f"--device {name} is not supported: use cpu, cuda or cuda:N")
+    if not name and not torch.cuda.is_available():
+        _note_unused_gpu()
     device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", device.index or 0)))
-        if device.index >= torch.cuda.device_count():
-            raise UserError(f"--device {device}: PyTorch sees {torch.cuda.device_count()} GPUs; use --device cpu")
+        if device.index >= (count := torch.cuda.device_count()) or not torch.cuda.is_available():
+            cause = _why_gpu_is_unused() or f"PyTorch sees {count} GPUs"
+            raise UserError(f"--device {device}: {cause}; use --device cpu")
         torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # evaluation and attacks need all of float32
+        if IN_COMMAND.get():  # a library leaves these to its caller
+            torch.backends.cudnn.benchmark = True
+            torch.backends.cudnn.allow_tf32 = False  # evaluation and attacks need all of float32
     elif platform.libc_ver()[0] == "glibc":
         # Keep freed activations in the heap. Otherwise each step returns them to the system and faults them in again.
         trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
@@ -36,6 +47,53 @@ def choose_device(name: str | None) -> torch.device:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
     return device
+
+
+@functools.cache
+def _note_unused_gpu() -> None:
+    hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not hidden_on_purpose and (cause := _why_gpu_is_unused()):
+        note(f"running on the CPU: {cause}")
+
+
+def _why_gpu_is_unused() -> str | None:
+    """The cause and its remedy, if this machine has an NVIDIA card and torch sees none."""
+    has_driver = shutil.which("nvidia-smi") is not None
+    if torch.cuda.is_available() or not (has_driver or _has_nvidia_card()):
+        return None
+    if torch.version.cuda is None:
+        cause = (
+            f"torch {torch.__version__} has no CUDA (install a CUDA build of torch and torchvision from pytorch.org)"
+        )
+    elif not has_driver:
+        cause = "its driver was not found (install NVIDIA's driver, or start the container with --gpus all)"
+    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        cause = f"CUDA_VISIBLE_DEVICES={visible} hides it (unset that)"
+    else:
+        cause = (
+            f"torch cannot reach it (nvidia-smi must list it, with a CUDA version of {torch.version.cuda} or later: "
+            "if that is older, update the driver, or install a torch for that CUDA from pytorch.org)"
+        )
+    return f"this machine has an NVIDIA GPU, but {cause}"
+
+
+def _has_nvidia_card() -> bool:
+    """Linux lists the cards whether or not they have a driver."""
+    for vendor in PCI_DEVICES.glob("*/vendor"):
+        if vendor.read_text().strip() == NVIDIA and vendor.with_name("class").read_text().startswith(DISPLAY_CLASS):
+            return True
+    return False
+
+
+@contextmanager
+def without_tuning() -> Iterator[None]:
+    """For batches whose size keeps changing. cuDNN would time all its algorithms again for each new size."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:

@@ -1,15 +1,19 @@
 """How a command ends early: on the one error that users see, or on a signal."""
 
 import difflib
+import io
 import os
 import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NoReturn
 
 STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]  # a scheduler's signals
+OUT_OF_MEMORY = r"out of memory|can't allocate memory|not enough memory|ALLOC(ATION)?_FAILED"  # in torch's messages
+IN_COMMAND = ContextVar("IN_COMMAND", default=False)  # if not, this is a library in someone else's process
 
 
 class UserError(Exception):
@@ -56,16 +60,36 @@ def exit_on_signal(number: int) -> NoReturn:
     sys.exit(128 + number)
 
 
+def print_any_name() -> None:
+    """Write UTF-8 to files and pipes, where Windows would choose a code page that lacks most letters."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            errors = "backslashreplace" if stream.errors == "strict" else stream.errors
+            stream.reconfigure(encoding=encoding, errors=errors)
+
+
 def run_command(main: Callable[[], object]) -> None:
-    """Call `main`; bad input, a failed read or write, and Ctrl-C end in a message with no traceback."""
+    """Call `main`. Bad input, a failed read or write, a lack of memory and Ctrl-C end with no traceback."""
+    outer = IN_COMMAND.set(True)
     try:
+        print_any_name()
         main()
     except (UserError, OSError) as error:
         sys.exit(printable(f"error: {error}"))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search(OUT_OF_MEMORY, str(error)):
+            raise
+        memory = "the GPU's memory" if re.search("CUDA|CUBLAS|CUDNN", str(error)) else "memory"
+        sys.exit(
+            f"error: out of {memory}. To train in less, lower --batch-size or --image-size. "
+            "Otherwise choose a smaller model, or stop other programs that use it"
+        )
     except KeyboardInterrupt:
         note("\ninterrupted: the same command carries on from what was saved")
         sys.exit(130)
     finally:
+        IN_COMMAND.reset(outer)
         try:
             sys.stdout.flush()
         except BrokenPipeError:  # the reader has left, and Python's own flush on exit would complain of it

@@ -32,8 +32,9 @@ def replayed(step: Callable[..., None], generators: Iterable[torch.Generator]) -
     def capture(batch: tuple[Tensor, ...]) -> tuple[torch.cuda.CUDAGraph, list[Tensor]]:
         graph = torch.cuda.CUDAGraph()
         inputs = [tensor.clone() for tensor in batch]
-        for generator in generators:
-            graph.register_generator_state(generator)
+        if torch.__version__ < "2.14":  # later ones find the generators themselves
+            for generator in generators:
+                graph.register_generator_state(generator)
         with torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):  # a loader may be pinning memory
             step(*inputs)
         return graph, inputs

@@ -8,14 +8,17 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from ..errors import UserError, note
-from ..files import cache_dir, cached, digest
+from ..files import cache_dir, cached, digest, stamps
 
 PACKAGE = Path(__file__).resolve().parents[1]
 SOURCES = PACKAGE / "csrc" if (PACKAGE / "csrc").is_dir() else PACKAGE.parent / "csrc"
@@ -25,10 +28,17 @@ BFLOAT16_FLAGS = ["-mavx512bw", "-mavx512vl", "-mavx512bf16"]
 # GCC's early scheduling, which is on for ARM, would spill the matrix product's sums from their registers.
 KERNEL_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-schedule-insns"]
 BINDING_FLAGS = ["-O1", "-DAT_PER_OPERATOR_HEADERS", f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}"]
+RETRY_SECONDS = 24 * 3600  # a failed build is left alone for so long, unless the compiler or the sources change
 
 
 class BuildError(UserError, RuntimeError):
     """The fused op cannot be used here. The message is the cause, in one line."""
+
+
+class Library(NamedTuple):
+    kind: str  # "cpu" or "cuda"
+    name: str  # in the cache
+    files: dict[Path, list[str]]  # each source file's flags
 
 
 def load(device_type: str) -> None:
@@ -36,12 +46,21 @@ def load(device_type: str) -> None:
     if device_type not in ("cpu", "cuda"):
         raise BuildError(f"it has no kernels for {device_type} devices")
     try:
-        torch.ops.load_library(str(cpu_library()))
-        if device_type == "cuda":
+        if device_type == "cuda":  # first, so that nothing is built for a GPU that cannot have its kernels
             visible = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-            torch.ops.load_library(str(cuda_library(10 * major + minor for major, minor in visible)))
+            _load(_for_cuda(10 * major + minor for major, minor in visible))
+        _load(_for_cpu())
     except OSError as error:
         raise BuildError(f"{error.__cause__ or error} (LANGGUIDE_CACHE chooses another cache folder)") from error
+
+
+def cpu_library() -> Path:
+    return _built(_for_cpu())
+
+
+def cuda_library(architectures: Iterable[int]) -> Path:
+    """A library for these compute capabilities (90 is 9.0). Building it needs no GPU."""
+    return _built(_for_cuda(architectures))
 
 
 def has_bfloat16() -> bool:
@@ -57,26 +76,22 @@ def cpu_flags() -> list[str]:
     return flags + BFLOAT16_FLAGS if has_bfloat16() else flags
 
 
-def cpu_library() -> Path:
+def _for_cpu() -> Library:
     flags = cpu_flags()
     files = _files("op.cpp", "cpu_*.cpp", flags)
     if has_bfloat16():
         files[SOURCES / "op.cpp"].append("-DLANGGUIDE_BFLOAT16")
         files |= _files("op_bfloat16.cpp", "bfloat16_*.cpp", flags)
-    return _library("cpu", f"cpu-{_key(flags)}", files, ["c10", "torch_cpu"])
+    return Library("cpu", f"ops/cpu-{_key(flags)}.so", files)
 
 
-def cuda_library(architectures: Iterable[int]) -> Path:
-    """A library for these compute capabilities (90 is 9.0). Building it needs no GPU.
-
-    Its name lists them, so one that was built for several kinds of GPU is found by a node with any of them.
-    """
-    wanted, prefix = set(map(str, architectures)), f"cuda-{_key()}-sm"
-    built = (set(path.stem.split("_")[1:]) for path in sorted(cache_dir().glob(f"ops/{prefix}_*.so")))
+def _for_cuda(architectures: Iterable[int]) -> Library:
+    """Its name lists them, so one that was built for several kinds of GPU is found by a node with any of them."""
+    wanted, prefix = set(map(str, architectures)), f"ops/cuda-{_key()}-sm"
+    built = (set(path.stem.split("_")[1:]) for path in sorted(cache_dir().glob(f"{prefix}_*.so")))
     held = sorted(next((found for found in built if found >= wanted), wanted), key=int)
     flags = ["-O3", "-lineinfo"] + [f"-gencode=arch=compute_{n},code=sm_{n}" for n in held]
-    stem = "_".join([prefix, *held])
-    return _library("cuda", stem, _files("op_cuda.cpp", "cuda_*.cu", flags), ["c10", "c10_cuda", "torch_cpu"])
+    return Library("cuda", f"{prefix}_{'_'.join(held)}.so", _files("op_cuda.cpp", "cuda_*.cu", flags))
 
 
 def find_compiler() -> list[str]:
@@ -88,14 +103,21 @@ def find_compiler() -> list[str]:
 
 
 def find_nvcc() -> str:
-    """nvcc compiles and links every CUDA file, since it knows where its toolkit is even behind a wrapper script."""
-    home = os.environ.get("CUDA_HOME")
-    nvcc = (
-        (home and shutil.which(f"{home}/bin/nvcc")) or shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-    )
-    if not nvcc:
-        raise BuildError("nvcc was not found (install the CUDA toolkit, or set CUDA_HOME)")
-    return nvcc
+    """The one from NVIDIA's package, if it is for torch's CUDA, and else the system's.
+
+    nvcc compiles and links every CUDA file, since it knows where its toolkit is even behind a wrapper script.
+    """
+    if torch.version.cuda is None:
+        raise BuildError(f"torch {torch.__version__} was built without CUDA (pytorch.org has the builds with it)")
+    major = torch.version.cuda.partition(".")[0]
+    packaged = [f"{folder}/nvidia/cu{major}/bin/nvcc" for folder in sys.path if folder]
+    chosen = [f"{os.environ['CUDA_HOME']}/bin/nvcc"] if os.environ.get("CUDA_HOME") else []
+    for name in [*packaged, *chosen, "nvcc", "/usr/local/cuda/bin/nvcc"]:
+        if nvcc := shutil.which(name):
+            return nvcc
+    if int(major) < 13:  # NVIDIA's packages for these have no nvcc
+        raise BuildError(f"nvcc was not found (install a torch for CUDA 13, or CUDA {major}'s toolkit in CUDA_HOME)")
+    raise BuildError(f'nvcc was not found (pip install "cuda-toolkit[nvcc,cccl]=={torch.version.cuda}.*")')
 
 
 def _find_ninja() -> str:
@@ -121,28 +143,62 @@ def _files(binding: str, kernels: str, flags: list[str]) -> dict[Path, list[str]
     return files | dict.fromkeys(sorted(SOURCES.glob(kernels)), flags)
 
 
-def _library(kind: str, stem: str, files: dict[Path, list[str]], libraries: list[str]) -> Path:
-    name = f"ops/{stem}.so"
+def _commands(kind: str) -> tuple[list[str], list[str]]:
+    """The compiler, and the arguments with which it links."""
+    link = ["-shared", f"-L{TORCH / 'lib'}", "-lc10", "-ltorch_cpu"]
+    if kind == "cpu":
+        return [*find_compiler(), "-std=c++20", "-fPIC"], link
+    nvcc = find_nvcc()
+    find_compiler()  # nvcc needs one too
+    # The library carries its own CUDA runtime, so that it loads beside any torch. NVIDIA's package has that in lib/.
+    runtime = ["-cudart=static", f"-L{Path(nvcc).parents[1] / 'lib'}"]
+    return [nvcc, "-std=c++20", "-Xcompiler=-fPIC"], [*link, "-lc10_cuda", *runtime]
 
-    def write(library: Path) -> None:
-        if kind == "cuda":
-            compiler = [find_nvcc(), "-std=c++20", "-Xcompiler=-fPIC", "-cudart=shared"]
-        else:
-            compiler = [*find_compiler(), "-std=c++20", "-fPIC"]
-        link = ["-shared", f"-L{TORCH / 'lib'}", *(f"-l{needed}" for needed in libraries)]
+
+def _failure_log(library: Library) -> Path:
+    """Where a failure with this compiler is kept, so that later processes need not repeat it."""
+    compiler, _ = _commands(library.kind)
+    programs = [Path(shutil.which(command[0]) or command[0]) for command in (compiler, find_compiler())]
+    return (cache_dir() / library.name).with_suffix(f".{digest(compiler, stamps(programs))}.log")
+
+
+def _failure(log: Path) -> BuildError:
+    return BuildError(f"the build failed: see {log}, and delete that file to try again")
+
+
+def _built(library: Library) -> Path:
+    def write(path: Path) -> None:
+        log = _failure_log(library)
+        if log.exists() and time.time() - log.stat().st_mtime < RETRY_SECONDS:
+            raise _failure(log)
+        compiler, link = _commands(library.kind)
         ninja = _find_ninja()
-        note(f"building the fused losses for {kind}: once only, about half a minute")
+        note(f"building the fused losses for {library.kind}: once only, about half a minute")
         # A folder of its own, so that nothing left by a killed build is ever picked up.
         with tempfile.TemporaryDirectory(prefix="langguide-build-") as folder:
-            Path(folder, "build.ninja").write_text(_ninja_file(compiler, files, link), encoding="utf-8")
+            Path(folder, "build.ninja").write_text(_ninja_file(compiler, library.files, link), encoding="utf-8")
             done = subprocess.run([ninja, "-v"], cwd=folder, capture_output=True, text=True, errors="replace")
             if done.returncode:
-                log = (cache_dir() / name).with_suffix(".log")
                 log.write_text(done.stdout + done.stderr, encoding="utf-8")
-                raise BuildError(f"the build failed: see {log}")
-            shutil.copy(Path(folder, "library.so"), library)
+                raise _failure(log)
+            shutil.copy(Path(folder, "library.so"), path)
 
-    return cached(name, write)
+    return cached(library.name, write)
+
+
+def _load(library: Library) -> None:
+    """One that does not load leaves the cache. If it was built elsewhere or long ago, it is built once more."""
+    was_cached = (cache_dir() / library.name).exists()
+    path = _built(library)
+    try:
+        torch.ops.load_library(str(path))
+    except OSError as error:
+        path.unlink(missing_ok=True)
+        if was_cached:
+            return _load(library)
+        log = _failure_log(library)
+        log.write_text(f"The library was built, but does not load: {error.__cause__ or error}\n", encoding="utf-8")
+        raise _failure(log) from error
 
 
 def _ninja_file(compiler: list[str], files: dict[Path, list[str]], link: list[str]) -> str:

@@ -39,11 +39,13 @@ def forget():
 
 @pytest.fixture
 def compiler(cold, monkeypatch):
-    """A stand-in that logs its calls, waits while the file `hold` exists, and makes an empty output."""
+    """A stand-in that logs its calls, waits while the file `hold` exists, fails if `fail` does, and
+    otherwise makes an empty output."""
     script = cold / "a $folder" / "cxx"
     script.parent.mkdir()
     script.write_text(
         f'#!/bin/sh\necho "$@" >> {cold}/calls\nwhile [ -e {cold}/hold ]; do /bin/sleep 0.05; done\n'
+        f"[ -e {cold}/fail ] && exit 1\n"
         'for last; do :; done\n: > "$last"\n'
     )
     script.chmod(0o755)
@@ -85,13 +87,48 @@ def test_a_failed_build_leaves_a_log_and_no_library(cold, monkeypatch):
     assert not list(cold.glob("cache/ops/*.so"))
 
 
+@pytest.mark.parametrize("remedy", ["delete the log", "change the compiler", "wait a day"])
+def test_a_failed_build_is_not_tried_again_until(remedy, compiler, cold):
+    (cold / "fail").touch()
+    with pytest.raises(build.BuildError, match="delete that file to try again"):
+        build.cpu_library()
+    (cold / "fail").unlink()
+    compiler.unlink()
+    with pytest.raises(build.BuildError, match="the build failed"):
+        build.cpu_library()
+    assert not compiler.exists()
+    (log,) = cold.glob("cache/ops/*.log")
+    if remedy == "delete the log":
+        log.unlink()
+    else:
+        os.utime(log if remedy == "wait a day" else build.find_compiler()[0], (0, time.time() - 25 * 3600))
+    assert build.cpu_library().exists()
+
+
 def test_a_cache_that_cannot_be_written(cold):
     (cold / "cache").touch()  # permissions would not stop root
     assert_falls_back("LANGGUIDE_CACHE")
 
 
-def test_a_damaged_library_is_named(compiler):
-    assert_falls_back(r"cpu-\w+\.so")
+def test_a_library_that_does_not_load_counts_as_a_failed_build(compiler, cold):
+    for _ in range(2):
+        assert_falls_back(r"the build failed: see \S+\.log")
+        forget()
+    assert "does not load" in next(cold.glob("cache/ops/*.log")).read_text()
+    assert compiler.read_text().count("-shared") == 1 and not list(cold.glob("cache/ops/*.so"))
+
+
+def test_a_cached_library_that_does_not_load_is_built_again(compiler, monkeypatch):
+    library = build.cpu_library()
+    compiler.unlink()
+
+    def load_library(path):
+        if not compiler.exists():
+            raise OSError("GLIBCXX_3.4.99 not found")
+
+    monkeypatch.setattr(torch.ops, "load_library", load_library)
+    build.load("cpu")
+    assert library.exists() and compiler.read_text().count("-shared") == 1
 
 
 def test_a_device_with_no_kernels(cold):
@@ -188,7 +225,7 @@ def loaded_on(capabilities, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: divmod(capabilities[index], 10))
     build.load("cuda")
-    return loaded[-1]
+    return loaded[0]
 
 
 def test_a_library_prepared_for_several_gpus_serves_a_node_with_any_of_them(nvcc, monkeypatch):
@@ -208,6 +245,31 @@ def test_a_library_is_not_used_for_a_gpu_or_a_torch_that_it_was_not_built_for(nv
         assert all(f"code=sm_{n} " in nvcc.read_text() for n in node)
     monkeypatch.setattr(torch, "__version__", "9.9")
     assert len({*libraries, loaded_on([80], monkeypatch)}) == 5
+
+
+def test_the_packaged_nvcc_is_preferred_if_it_is_for_torchs_cuda(cold, monkeypatch):
+    packaged, system = cold / "nvidia/cu13/bin/nvcc", cold / "cuda/bin/nvcc"
+    for program in packaged, system:
+        program.parent.mkdir(parents=True)
+        program.touch(0o755)
+    monkeypatch.syspath_prepend(cold)
+    monkeypatch.setenv("CUDA_HOME", str(cold / "cuda"))
+    for version, program in ("13.0", packaged), ("12.8", system):
+        monkeypatch.setattr(torch.version, "cuda", version)
+        assert build.find_nvcc() == str(program)
+
+
+@pytest.mark.parametrize(
+    ("version", "remedy"),
+    [("13.0", r'pip install "cuda-toolkit\[nvcc,cccl\]==13.0'), ("12.8", "CUDA 12's toolkit"), (None, "without CUDA")],
+)
+def test_with_no_nvcc_a_gpu_waits_for_no_build(version, remedy, compiler, monkeypatch):
+    which = shutil.which
+    monkeypatch.setattr(shutil, "which", lambda name, **options: None if "nvcc" in name else which(name, **options))
+    monkeypatch.setattr(torch.version, "cuda", version)
+    with pytest.raises(build.BuildError, match=remedy):
+        loaded_on([90], monkeypatch)
+    assert not compiler.exists()
 
 
 def test_after_a_killed_build_one_of_two_ranks_builds(compiler, cold):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
 from common.losses import build
 
@@ -29,21 +28,17 @@ def test_kernels_spill_no_registers_on_the_oldest_and_a_recent_gpu(tmp_path):
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
 
 
-@pytest.mark.skipif(torch.version.cuda is None, reason="linking needs a CUDA build of torch")
-def test_it_links_and_registers_with_nvcc_behind_a_wrapper_script(tmp_path, monkeypatch):
-    wrapper = tmp_path / "bin" / "nvcc"
-    wrapper.parent.mkdir()
+def test_it_links_registers_and_spills_no_registers(monkeypatch):
     no_spills = "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error"
-    wrapper.write_text(f'#!/bin/sh\nexec "{NVCC}" {no_spills} "$@"\n')
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("CUDA_HOME", str(tmp_path))  # a wrong guess: it has no headers and no libraries
-    libraries = build.cpu_library(), build.cuda_library([90])
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", no_spills)
+    libraries = build.cuda_library([90]), build.cpu_library()  # in the order that they are loaded
+    assert b"libcudart.so" not in libraries[0].read_bytes()
     code = """
 import sys, torch
 ops = "langguide::losses_and_gradients", "langguide::scale"
 for library in sys.argv[1:]:
     torch.ops.load_library(library)
-    print([torch._C._dispatch_has_kernel_for_dispatch_key(op, "CUDA") for op in ops])
+print([torch._C._dispatch_has_kernel_for_dispatch_key(op, key) for op in ops for key in ("CPU", "CUDA")])
 """
     done = subprocess.run([sys.executable, "-c", code, *libraries], capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["[False, False]", "[True, True]"], done.stderr
+    assert (done.returncode, done.stdout) == (0, "[True, True, True, True]\n"), done.stderr

@@ -171,6 +171,9 @@ struct Directions {
   float *inverse, *size;
 };
 
+// The cosines between the rows.
+Rows cosines(const Directions& x, Context& context);
+
 // The batch's distinct labels. Rows of one class share their row of T, so the text side is computed by class.
 struct Classes {
   std::vector<int64_t> labels, of_row;

@@ -16,8 +16,27 @@ Directions directions(Left rows, int64_t count, int64_t width, bool cosine, Cont
   return {rows, count, width, inverse, sizes_of(inverse, count, cosine, context)};
 }
 
-// The cosines between the rows. It computes the lower triangle and mirrors it. One factor is made of unit rows and the
-// other is read where it lies, so no product leaves float32's range.
+void quadratic_alignment(const Alignment& p, const Directions& v, const Classes& classes, const Directions& text,
+                         RowTerms* terms, Context& context) {
+  const int64_t n = p.rows;
+  const Rows w = cosines(v, context);
+  cosines_to_weights(p, v.inverse, v.size, classes, text, w, terms, context);
+  const int64_t panels = ceil_div(p.width, kPanel), work = n * n * p.width;
+  const Rows scratch(std::min(panels, workers_for(work, context)), n * kPanel, context);
+  parallel(panels, work, context, [&](int64_t index, int64_t worker) {
+    const int64_t first = index * kPanel, count = std::min(kPanel, p.width - first);
+    float* panel = scratch[worker];
+    for (int64_t i = 0; i < n; ++i) copy_scaled(v.rows.at(i, first).data, v.inverse[i], count, panel + i * kPanel);
+    multiply({n, n, count, {w.data, w.stride}, panel, p.gradient + first, p.width});
+  });
+  for (int64_t i = 0; i < n; ++i)
+    if (v.inverse[i] == 0) std::fill_n(p.gradient + i * p.width, p.width, 0.f);
+}
+
+}  // namespace
+
+// It computes the lower triangle and mirrors it. One factor is made of unit rows and the other is read where it lies,
+// so no product leaves float32's range.
 Rows cosines(const Directions& x, Context& context) {
   constexpr int64_t kChunk = 256;
   const int64_t n = x.count, padded = whole_vectors(n), panels = ceil_div(n, kPanel), work = n * n * x.width / 2;
@@ -58,25 +77,6 @@ Rows cosines(const Directions& x, Context& context) {
   });
   return out;
 }
-
-void quadratic_alignment(const Alignment& p, const Directions& v, const Classes& classes, const Directions& text,
-                         RowTerms* terms, Context& context) {
-  const int64_t n = p.rows;
-  const Rows w = cosines(v, context);
-  cosines_to_weights(p, v.inverse, v.size, classes, text, w, terms, context);
-  const int64_t panels = ceil_div(p.width, kPanel), work = n * n * p.width;
-  const Rows scratch(std::min(panels, workers_for(work, context)), n * kPanel, context);
-  parallel(panels, work, context, [&](int64_t index, int64_t worker) {
-    const int64_t first = index * kPanel, count = std::min(kPanel, p.width - first);
-    float* panel = scratch[worker];
-    for (int64_t i = 0; i < n; ++i) copy_scaled(v.rows.at(i, first).data, v.inverse[i], count, panel + i * kPanel);
-    multiply({n, n, count, {w.data, w.stride}, panel, p.gradient + first, p.width});
-  });
-  for (int64_t i = 0; i < n; ++i)
-    if (v.inverse[i] == 0) std::fill_n(p.gradient + i * p.width, p.width, 0.f);
-}
-
-}  // namespace
 
 Classes::Classes(const Batch& p) : of_row(p.rows), members(p.rows) {
   std::iota(members.begin(), members.end(), 0);

@@ -104,11 +104,12 @@ struct Block {
       std::fill_n(out, width, 0.f);
       return 0;
     }
-    const float *target = p.mean + p.labels[first + i] * width, share = 1 / total[i], unit = inverse[i];
+    const auto [target, mass] = target_of(p, first + i, p.labels[first + i]);
+    const float share = mass / total[i], unit = inverse[i];
     for (int64_t d = 0; d < width; ++d) out[d] = out[d] * share - target[d];
     const float radial = dot<float>(x, out, width) * unit, scale = p.tau / kept * unit;
     for (int64_t d = 0; d < width; ++d) out[d] = scale * (out[d] - radial * (unit * x[d]));
-    return most[i] - p.tau * (unit * dot<float>(x, target, width)) + logf(total[i]);
+    return mass * most[i] - p.tau * (unit * dot<float>(x, target, width)) + mass * logf(total[i]);
   }
 
   // Calls body(offset, lane) for the vectors in use of `count` rows of a panel.

@@ -1,5 +1,7 @@
 // The alignment loss on the CPU in time linear in N: the sums and the gradient of cpu_alignment.cpp, with the products
 // regrouped so that none is N x N. H and U are the unit rows of the features and of the classes' text.
+#include <optional>
+
 #include "cpu.h"
 
 namespace langguide::cpu {
@@ -80,13 +82,12 @@ Panels second_moments(const Directions& x, Context& context, Weight weight) {
   return out;
 }
 
-// U U' S, a row for each class, where S holds each class's sum of weight(i) H[i].
+// Each class's sum of weight(i) H[i].
 template <class Weight>
-Rows text_mixture(const Directions& v, const Classes& classes, const Directions& text, const Panels& u,
-                  Context& context, Weight weight) {
-  const int64_t width = v.width;
-  const Panels sums(text.count, width, context), crossed(text.width, width, context);
-  parallel_rows(text.count, v.count * width * kStep, context, [&](int64_t start, int64_t count) {
+Panels class_sums(const Directions& v, const Classes& classes, Context& context, Weight weight) {
+  const int64_t width = v.width, class_count = classes.labels.size();
+  const Panels sums(class_count, width, context);
+  parallel_rows(class_count, v.count * width * kStep, context, [&](int64_t start, int64_t count) {
     std::vector<double> sum(width);
     std::vector<float> rounded(width);
     for (int64_t c = start; c < start + count; ++c) {
@@ -102,28 +103,66 @@ Rows text_mixture(const Directions& v, const Classes& classes, const Directions&
       set_row(sums, c, rounded.data(), 1);
     }
   });
-  parallel(sums.count() * u.count(), text.count * text.width * width, context, [&](int64_t index, int64_t) {
-    const int64_t panel = index / u.count(), band = index % u.count();
-    multiply({u.width(band), text.count, whole_vectors(sums.width(panel)), {u[band], 1, kPanel}, sums[panel],
-              crossed[panel] + band * kPanel * kPanel});
-  });
-  const Rows out(text.count, width, context);
-  each_row_of_product(text, crossed, context,
-                      [&](int64_t c, const float* row) { copy_scaled(row, text.inverse[c], width, out[c]); });
-  return out;
+  return sums;
 }
 
-// The sum of squares along each class's row of T.
-std::vector<double> text_squares(const Classes& classes, const Directions& text, Context& context) {
-  const Panels moments = second_moments(text, context, [&](int64_t c) {
-    return (classes.starts[c + 1] - classes.starts[c]) * text.size[c] * text.size[c];
-  });
-  std::vector<double> squares(text.count);
-  each_row_of_product(text, moments, context, [&](int64_t c, const float* row) {
-    squares[c] = dot<double>(text.rows.at(c).data, row, text.width) * text.inverse[c] * text.inverse[c];
-  });
-  return squares;
-}
+// Products with U U', the cosines between the classes. That matrix is made only if the classes are few.
+struct TextCosines {
+  const Directions& text;
+  Context& context;
+  std::optional<Rows> table;
+  std::optional<Panels> u;
+
+  TextCosines(const Directions& text, Context& context) : text(text), context(context) {
+    if (text.count <= 2 * text.width) {
+      table = cosines(text, context);
+      return;
+    }
+    u.emplace(text.count, text.width, context);
+    parallel_rows(text.count, text.count * text.width * kStep, context, [&](int64_t start, int64_t count) {
+      for (int64_t c = start; c < start + count; ++c) set_row(*u, c, text.rows.at(c).data, text.inverse[c]);
+    });
+  }
+
+  // U U' x.
+  Rows times(const Panels& x) const {
+    const Rows out(text.count, x.columns, context);
+    if (table) {
+      parallel_rows(text.count, text.count * text.count * x.columns, context, [&](int64_t start, int64_t count) {
+        multiply_rows(count, {(*table)[start], table->stride}, x, out[start], out.stride);
+      });
+      return out;
+    }
+    const Panels crossed(text.width, x.columns, context);
+    parallel(x.count() * u->count(), text.count * text.width * x.columns, context, [&](int64_t index, int64_t) {
+      const int64_t panel = index / u->count(), band = index % u->count();
+      multiply({u->width(band), text.count, whole_vectors(x.width(panel)), {(*u)[band], 1, kPanel}, x[panel],
+                crossed[panel] + band * kPanel * kPanel});
+    });
+    each_row_of_product(text, crossed, context,
+                        [&](int64_t c, const float* row) { copy_scaled(row, text.inverse[c], x.columns, out[c]); });
+    return out;
+  }
+
+  // The sum of squares along each class's row of T.
+  std::vector<double> squares(const Classes& classes) const {
+    std::vector<double> weights(text.count), out(text.count);
+    for (int64_t c = 0; c < text.count; ++c)
+      weights[c] = double(classes.starts[c + 1] - classes.starts[c]) * text.size[c] * text.size[c];
+    if (table) {
+      for (int64_t other = 0; other < text.count; ++other) {  // the table is symmetric
+        const float* row = (*table)[other];
+        for (int64_t c = 0; c < text.count; ++c) out[c] += weights[other] * row[c] * row[c];
+      }
+      return out;
+    }
+    const Panels moments = second_moments(text, context, [&](int64_t c) { return weights[c]; });
+    each_row_of_product(text, moments, context, [&](int64_t c, const float* row) {
+      out[c] = dot<double>(text.rows.at(c).data, row, text.width) * text.inverse[c] * text.inverse[c];
+    });
+    return out;
+  }
+};
 
 }  // namespace
 
@@ -131,15 +170,12 @@ void linear_alignment(const Alignment& p, const Directions& v, const Classes& cl
                       RowTerms* terms, Context& context) {
   const int64_t width = p.width, *of_row = classes.of_row.data();
   const double kept = kept_rows(p);
-  const Panels u(text.count, text.width, context);
-  parallel_rows(text.count, text.count * text.width * kStep, context, [&](int64_t start, int64_t count) {
-    for (int64_t c = start; c < start + count; ++c) set_row(u, c, text.rows.at(c).data, text.inverse[c]);
-  });
-  const std::vector<double> tt = text_squares(classes, text, context);
+  const TextCosines text_cosines(text, context);
+  const std::vector<double> tt = text_cosines.squares(classes);
 
   // The half of the gradient that has the row's own a and b.
   const auto both_sizes = [&](int64_t i) { return v.size[i] * text.size[of_row[i]]; };
-  const Rows tv = text_mixture(v, classes, text, u, context, both_sizes);
+  const Rows tv = text_cosines.times(class_sums(v, classes, context, both_sizes));
   const Panels vv = second_moments(v, context, [&](int64_t i) { return v.size[i] * v.size[i]; });
   each_row_of_product(v, vv, context, [&](int64_t i, const float* gv) {
     const float *x = v.rows.at(i).data, *mixed = tv[of_row[i]], s = v.inverse[i];
@@ -149,7 +185,7 @@ void linear_alignment(const Alignment& p, const Directions& v, const Classes& cl
       std::fill_n(out, width, 0.f);
       return;
     }
-    const RowSums sums{dot<double>(x, gv, width) * s * s, tt[of_row[i]], dot<double>(x, mixed, width) * s};
+    const RowSums<double> sums{dot<double>(x, gv, width) * s * s, tt[of_row[i]], dot<double>(x, mixed, width) * s};
     const RowTerms own = terms[i] = row_terms(sums, p.cosine, kept);
     const float halves = p.cosine ? 2 : 1;  // its rows all have the same a and b, so the other half is this one again
     for (int64_t d = 0; d < width; ++d)
@@ -159,7 +195,7 @@ void linear_alignment(const Alignment& p, const Directions& v, const Classes& cl
 
   // The half that has the other rows' a and b. These are near 1 / N^2: unless raised, they would underflow short rows.
   const float up = kept * kept;
-  const Rows tbv = text_mixture(v, classes, text, u, context, [&](int64_t i) { return up * terms[i].b; });
+  const Rows tbv = text_cosines.times(class_sums(v, classes, context, [&](int64_t i) { return up * terms[i].b; }));
   const Panels vav = second_moments(v, context, [&](int64_t i) { return up * terms[i].a; });
   each_row_of_product(v, vav, context, [&](int64_t i, const float* gav) {
     const float *mixed = tbv[of_row[i]], s = v.inverse[i], size = v.size[i], text_size = text.size[of_row[i]];

@@ -4,18 +4,21 @@
 namespace langguide::gpu {
 namespace {
 
-ANYWHERE int64_t blocks_for(const Scaling& job) { return ceil_div(job.size, 4 * kThreads); }
+constexpr int kEach = 4;  // the elements that one thread of the backward pass scales
+
+ANYWHERE int64_t blocks_for(const Scaling& job) { return ceil_div(job.size, kEach * kThreads); }
 
 __device__ void scale_block(const Scaling& job, int64_t block) {
-  const int64_t start = 4 * (block * kThreads + threadIdx.x);
-  const Four<float> gradient = load_four(job.gradient, start, job.size);
+  const auto place = [&](int i) { return (block * kEach + i) * kThreads + threadIdx.x; };
+  float values[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) values[i] = place(i) < job.size ? job.gradient[place(i)] : 0;
   const float weight = *job.weight;
   with_type(job.type, [&](auto zero) {
     using T = decltype(zero);
-    Four<T> out;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) out.at[i] = T(weight * gradient.at[i]);
-    store_four(static_cast<T*>(job.out), start, job.size, out);
+    for (int i = 0; i < kEach; ++i)
+      if (place(i) < job.size) static_cast<T*>(job.out)[place(i)] = T(weight * values[i]);
   });
 }
 
@@ -24,13 +27,21 @@ __global__ void scale_both(const Scaling first, const Scaling second) {
   scale_block(second, blockIdx.x - blocks_for(first));
 }
 
+bool comes_in_fours(const void* matrix, int64_t width) {
+  return width % 4 == 0 && reinterpret_cast<uintptr_t>(matrix) % (4 * sizeof(float)) == 0;
+}
+
+bool is_small(const Batch& p) { return p.rows <= kSmallRows && comes_in_fours(p.data, p.width); }
+
 }  // namespace
 
 void losses(const Alignment& alignment, const Gaussian& gaussian, Context& context) {
-  const bool small_alignment = alignment.rows <= kSmallRows;
-  const bool small_gaussian = gaussian.rows <= kSmallRows && gaussian.classes <= kSmallClasses;
+  const bool small_alignment = is_small(alignment) && comes_in_fours(alignment.text, alignment.text_width);
+  const bool small_gaussian = is_small(gaussian) && gaussian.classes <= kSmallClasses && !gaussian.masses &&
+                              comes_in_fours(gaussian.mean, gaussian.width) &&
+                              comes_in_fours(gaussian.var, gaussian.width);
   small_losses(small_alignment ? alignment : Alignment{}, small_gaussian ? gaussian : Gaussian{}, context);
-  if (!small_alignment) large_alignment(alignment, context);
+  if (!small_alignment && alignment.rows) large_alignment(alignment, context);
   if (!small_gaussian && gaussian.rows) large_gaussian(gaussian, context);
 }
 

@@ -13,7 +13,7 @@ namespace langguide::gpu {
 
 constexpr int kLanes = 32, kWarps = 8, kThreads = kLanes * kWarps;
 
-// The two-launch path takes a loss within these limits. Others go through cuBLAS.
+// The two-launch path takes a loss within these limits, whose rows it can read four columns at a time.
 constexpr int kSmallRows = kThreads, kSmallClasses = 384;
 
 // Its launches are cut to give a block to each multiprocessor of an H100. That is fixed, and not read from the card,
@@ -55,21 +55,27 @@ __device__ float warp_max(float value) {
   return value;
 }
 
-__device__ inline double block_sum(double value) {
-  __shared__ double by_warp[kWarps];
+template <class T>
+__device__ T block_sum(T value) {
+  __shared__ T by_warp[kWarps];
   value = warp_sum(value);
   if (lane_index() == 0) by_warp[warp_index()] = value;
   __syncthreads();
-  double total = 0;
+  T total = 0;
   for (int warp = 0; warp < kWarps; ++warp) total += by_warp[warp];
   __syncthreads();
   return total;
 }
 
-// The least of a block's inverse lengths, leaving out the zeros.
+// The least of some inverse lengths, leaving out the zeros.
+template <int Lanes = kLanes>
+__device__ float warp_least(float inverse) {
+  return -warp_max<Lanes>(inverse > 0 ? -inverse : -INFINITY);
+}
+
 __device__ inline float block_least(float inverse) {
   __shared__ float by_warp[kWarps];
-  float least = -warp_max(inverse > 0 ? -inverse : -INFINITY);
+  float least = warp_least(inverse);
   if (lane_index() == 0) by_warp[warp_index()] = least;
   __syncthreads();
   for (int warp = 0; warp < kWarps; ++warp) least = fminf(least, by_warp[warp]);
@@ -79,13 +85,14 @@ __device__ inline float block_least(float inverse) {
 
 // The row's label, or -1 if it is ignored, out of range or past the end. Tables are indexed by nothing else.
 __device__ inline int64_t label_of(const Batch& p, int64_t row) {
-  const int64_t label = row < p.rows ? p.labels[row] : -1;
-  return 0 <= label && label < p.classes ? label : -1;
+  const int64_t label = p.labels[row < p.rows ? row : 0];  // with no branch, several such loads can be in flight
+  const bool valid = (row < p.rows) & (0 <= label) & (label < p.classes);
+  return valid ? label : -1;
 }
 
 // The divisor of both losses, counted by a whole block. A label out of range makes it NaN, and the loss with it.
-__device__ inline double kept_rows(const Batch& p) {
-  double count = 0;
+__device__ inline float kept_rows(const Batch& p) {
+  float count = 0;
   for (int64_t row = threadIdx.x; row < p.rows; row += kThreads)
     if (p.labels[row] != kIgnore) count += label_of(p, row) < 0 ? NAN : 1.f;
   count = block_sum(count);
@@ -106,63 +113,20 @@ __device__ const T* input_row(const Batch& p, int64_t row) {
   return label_of(p, row) < 0 ? nullptr : static_cast<const T*>(p.data) + row * p.width;
 }
 
-// The text vector of a row's label, or null if it takes no part.
-__device__ inline const float* text_row(const Alignment& p, int64_t row) {
-  const int64_t label = label_of(p, row);
-  return label < 0 ? nullptr : p.text + label * p.text_width;
-}
-
-template <class T>
-struct alignas(4 * sizeof(T)) Four {
-  T at[4];
-};
-
-template <class T>
-__device__ bool is_wide(const T* row, int64_t column, int64_t width) {
-  return column + 4 <= width && reinterpret_cast<uintptr_t>(row + column) % sizeof(Four<T>) == 0;
-}
-
-// Four neighbours, in one wide load where the address allows it. Zeros stand in for a null row and past its end.
-template <class T>
-__device__ Four<T> load_four(const T* row, int64_t column, int64_t width) {
-  Four<T> four{};
-  if (!row) return four;
-  if (is_wide(row, column, width)) return *reinterpret_cast<const Four<T>*>(row + column);
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    if (column + i < width) four.at[i] = row[column + i];
-  return four;
-}
-
-template <class T>
-__device__ void store_four(T* row, int64_t column, int64_t width, Four<T> four) {
-  if (is_wide(row, column, width)) {
-    *reinterpret_cast<Four<T>*>(row + column) = four;
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    if (column + i < width) row[column + i] = four.at[i];
-}
-
 // a . b, by a whole warp, summed in Sum.
 template <class Sum, class T>
 __device__ Sum warp_dot(const T* a, const T* b, int64_t width) {
   Sum sum = 0;
-  for (int64_t column = 4 * lane_index(); column < width; column += 4 * kLanes) {
-    const Four<T> x = load_four(a, column, width), y = a == b ? x : load_four(b, column, width);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sum += Sum(float(x.at[i])) * Sum(float(y.at[i]));
-  }
+#pragma unroll 4
+  for (int64_t d = lane_index(); d < width; d += kLanes) sum += Sum(float(a[d])) * Sum(float(b[d]));
   return warp_sum(sum);
 }
 
-// 1 / |row| at any scale, by a whole warp.
+// 1 / |row| at any scale, by a whole warp, from its squares' sum in float32. Only an extreme row needs float64.
 template <class T>
-__device__ float inverse_length_of(const T* row, int64_t width) {
+__device__ float inverse_length_of(const T* row, int64_t width, float squares) {
   if (!row) return 0;
-  const float squares = warp_dot<float>(row, row, width);
-  return inverse_length(is_moderate(squares) ? squares : warp_dot<double>(row, row, width));
+  return is_moderate(squares) ? inverse_root(squares) : inverse_length(warp_dot<double>(row, row, width));
 }
 
 }  // namespace langguide::gpu

@@ -4,7 +4,9 @@
 
 #include <math.h>
 
+#include <algorithm>
 #include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 
@@ -40,7 +42,20 @@ struct Alignment : Batch {
 struct Gaussian : Batch {
   const float *mean, *var;  // [classes, width]
   float tau;
+  // Null unless the labels were probabilities. Then each row has its mixture of the means, and its probabilities' sum.
+  const float *mixed_means = nullptr, *masses = nullptr;  // [rows, width] and [rows]
 };
+
+// A row's Gaussian loss is mass * logsumexp(logits) - z . mean.
+struct Target {
+  const float* mean;
+  float mass;
+};
+
+ANYWHERE Target target_of(const Gaussian& p, int64_t row, int64_t label) {
+  if (p.masses) return {p.mixed_means + row * p.width, p.masses[row]};
+  return {p.mean + label * p.width, 1};
+}
 
 // The backward pass: out = gradient * weight.
 struct Scaling {
@@ -78,25 +93,34 @@ ANYWHERE float size_of(float inverse, float least, bool cosine) {
 }
 
 // Sums along one row of the similarities G[i][j] = cos(v[i], v[j]) size[j], and of the text's T, made alike.
+template <class Real>
 struct RowSums {
-  double gg, tt, gt;
+  Real gg, tt, gt;
 };
+
+// The factor that gives such a row unit length, from the sum of its squares. A row of zeros stays zero.
+template <class Real>
+ANYWHERE Real inverse_root(Real squares) {
+  return squares <= 0 ? 0 : 1 / std::sqrt(squares);
+}
 
 // The row's share of the alignment loss, whose derivative by G[i][j] is a G[i][j] - b T[i][j].
 // `radial` is the part of the gradient along the row itself, which the cosine form's normalisation removes.
+// Close to convergence the share is a small difference of the sums, and is right only if they are float64.
 struct RowTerms {
   double loss;
   float a, b, radial;
 };
 
-ANYWHERE RowTerms row_terms(RowSums s, bool cosine, double kept) {
-  const double share = 1 / (kept * kept);
+template <class Real>
+ANYWHERE RowTerms row_terms(RowSums<Real> s, bool cosine, Real kept) {
+  const Real share = 1 / (kept * kept);
   if (cosine) {
     const float weight = float(2 * share);
     return {(s.gg - 2 * s.gt + s.tt) * share, weight, weight, float(4 * share * (s.gg - s.gt))};
   }
-  const double g = s.gg <= 0 ? 0 : 1 / sqrt(s.gg), t = s.tt <= 0 ? 0 : 1 / sqrt(s.tt), match = s.gt * g * t;
-  const double loss = (s.gg * g * g + s.tt * t * t - 2 * match) * share;
+  const Real g = inverse_root(s.gg), t = inverse_root(s.tt), match = s.gt * g * t;
+  const Real loss = (s.gg * g * g + s.tt * t * t - 2 * match) * share;
   return {loss, float(2 * share * match * g * g), float(2 * share * g * t), 0};
 }
 
@@ -111,8 +135,16 @@ ANYWHERE float pair_weight(RowScales i, RowScales j, float cosine, float text_co
          (i.b * j.size * j.text_size + j.b * i.size * i.text_size) * text_cosine;
 }
 
-// Whether the form with no N x N matrix is the cheaper one.
-inline bool prefers_linear(const Alignment& p) { return p.rows > 2 * p.width + p.text_width; }
+// Whether the form with no N x N matrix is the cheaper one, by a count of multiply-adds.
+inline bool prefers_linear(const Alignment& p) {
+  constexpr double kPair = 64;  // what is done to an entry between the products
+  const double n = p.rows, width = p.width, text_width = p.text_width, classes = std::min(p.rows, p.classes);
+  const double cosines = classes * classes * text_width / 2;
+  const double by_cosines = cosines + 2 * classes * classes * width;
+  const double by_text = classes * text_width * (1.5 * text_width + 4 * width);
+  const double linear = n * width * (3 * width + 2 * kPair) + std::min(by_cosines, by_text);
+  return linear < n * n * (1.5 * width + kPair) + cosines;
+}
 
 namespace cpu {
 
@@ -164,6 +196,8 @@ struct Context : Workspace {
   void* stream = nullptr;
   // out = a b, or out += a b, by cuBLAS on that stream. `out` is contiguous.
   virtual void multiply(Matrix a, Matrix b, float* out, bool add) = 0;
+  // Sorts the keys, with equal ones left in their order, and notes the place that each came from.
+  virtual void sort(const int* keys, int64_t count, int* sorted, int64_t* places) = 0;
 };
 
 // A label out of range makes that loss NaN.

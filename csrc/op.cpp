@@ -72,7 +72,7 @@ void run_alignment(const Alignment& p, const Tensor& features, CpuCall& call) {
 
 void run_gaussian(const Gaussian& p, const Tensor& embeddings, CpuCall& call) {
 #ifdef LANGGUIDE_BFLOAT16
-  if (p.type == Type::bfloat16 && cpu::can_multiply_pairs()) return cpu::gaussian_bfloat16(p, call);
+  if (p.type == Type::bfloat16 && !p.masses && cpu::can_multiply_pairs()) return cpu::gaussian_bfloat16(p, call);
 #endif
   cpu::gaussian(call.widened(p, embeddings), call);
 }
@@ -174,8 +174,9 @@ struct Losses : torch::autograd::Function<Losses> {
 
 Pair losses(Optional features, Optional text_rows, Optional text, bool cosine, Optional embeddings,
             Optional labels, Optional mean, Optional var, double tau) {
-  for (const auto* frozen : {&text, &mean, &var})
-    TORCH_CHECK(!*frozen || !(*frozen)->requires_grad(), "the fused losses give the text no gradient: detach it");
+  for (const auto* frozen : {&text, &labels, &mean, &var})
+    TORCH_CHECK(!*frozen || !(*frozen)->requires_grad(),
+                "the fused losses give the text no gradient, nor the labels: detach them, or use backend=\"auto\"");
   static const auto op = find_op<decltype(losses_cpu)>("langguide::losses_and_gradients");
   const std::function<Outputs()> run = [&] {
     return op.call(features, text_rows, text, cosine, embeddings, labels, mean, var, tau);
@@ -186,6 +187,8 @@ Pair losses(Optional features, Optional text_rows, Optional text, bool cosine, O
 
 }  // namespace
 
+// Bound with TORCH_LIBRARY and not pybind11, whose functions torch.compile cannot trace and which ties a build to one
+// Python version.
 // `losses` is the differentiable op, made of the next two. What belongs to a loss that was not asked for is None.
 TORCH_LIBRARY(langguide, library) {
   const std::string arguments =

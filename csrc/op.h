@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/mm.h>
 #include <ATen/ops/zeros.h>
 
 #include <optional>
@@ -56,7 +57,8 @@ struct Call : Context {
   Batch batch(int index, Optional input, Optional labels, Optional table) {
     if (!input) return {};
     TORCH_CHECK_VALUE(input->dim() == 2 && input->size(1) > 0, "expected inputs [N, width], not ", input->sizes());
-    TORCH_CHECK_VALUE(table && table->dim() == 2 && table->numel() > 0, "expected a table [classes, width]");
+    TORCH_CHECK_VALUE(table && table->dim() == 2 && (table->numel() > 0 || input->numel() == 0),
+                      "expected a table [classes, width]");
     TORCH_CHECK(input->device() == floats.device(), "features and embeddings are on different devices");
     const int64_t rows = input->size(0);
     const Type type = type_of(input->scalar_type());
@@ -79,11 +81,19 @@ struct Call : Context {
     return {b, read<float>(text, "text", text->sizes()), text->size(1), cosine};
   }
 
+  // The labels are classes [N], or probabilities [N, classes].
   Gaussian gaussian(Optional embeddings, Optional labels, Optional mean, Optional var, double tau) {
-    const Batch b = batch(1, embeddings, labels, mean);
     if (!embeddings) return {};
+    const bool mixed = labels && labels->dim() == 2;
+    const Batch b = batch(1, embeddings, mixed ? at::zeros({labels->size(0)}, floats.dtype(at::kLong)) : labels, mean);
     const int64_t shape[] = {b.classes, b.width};
-    return {b, read<float>(mean, "mean", shape), read<float>(var, "var", shape), float(tau)};
+    Gaussian p{b, read<float>(mean, "mean", shape), read<float>(var, "var", shape), float(tau)};
+    if (!mixed) return p;
+    Tensor means = at::empty({b.rows, b.width}, floats);
+    at::mm_out(means, *labels, *mean);  // an out= call, which autocast leaves in float32
+    p.mixed_means = read<float>(means, "mixed means", {b.rows, b.width});
+    p.masses = read<float>(labels->sum(1), "labels", {b.rows});
+    return p;
   }
 
   // `out` is contiguous, and of the gradient's size.

@@ -1,5 +1,6 @@
 // The CUDA implementation of torch.ops.langguide. It runs on the inputs' device and its current stream.
 #include <ATen/ops/addmm.h>
+#include <ATen/ops/sort.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
@@ -17,17 +18,27 @@ struct CudaCall : Call<gpu::Context> {
     stream = c10::cuda::getCurrentCUDAStream(device.index()).stream();
   }
 
+  // A tensor that lies in the kernels' own memory.
+  template <class T>
+  Tensor view(const T* data, at::IntArrayRef shape, at::IntArrayRef strides) const {
+    return at::for_blob(const_cast<T*>(data), shape)
+        .strides(strides)
+        .options(floats.dtype(c10::CppTypeToScalarType<T>::value))
+        .target_device(floats.device())
+        .make_tensor();
+  }
+
+  Tensor view(gpu::Matrix m) const { return view(m.data, {m.rows, m.columns}, {m.row_stride, m.column_stride}); }
+
   // Through torch, so that its TF32 setting decides on tensor cores and the build needs no cuBLAS of its own.
   void multiply(gpu::Matrix a, gpu::Matrix b, float* out, bool add) override {
-    const auto view = [&](gpu::Matrix m) {
-      return at::for_blob(const_cast<float*>(m.data), {m.rows, m.columns})
-          .strides(at::IntArrayRef({m.row_stride, m.column_stride}))
-          .options(floats)
-          .target_device(floats.device())
-          .make_tensor();
-    };
     Tensor result = view({out, a.rows, b.columns, b.columns, 1});
     at::addmm_out(result, result, view(a), view(b), add ? 1 : 0);  // an out= call, which autocast leaves in float32
+  }
+
+  void sort(const int* keys, int64_t count, int* sorted, int64_t* places) override {
+    Tensor values = view(sorted, {count}, {1}), indices = view(places, {count}, {1});
+    at::sort_out(values, indices, view(keys, {count}, {1}), /*stable=*/true, /*dim=*/0, /*descending=*/false);
   }
 };
 

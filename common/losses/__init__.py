@@ -1,6 +1,6 @@
 """The text losses as modules. Each runs the fused op in csrc/ where it can, and its definition in reference.py if not.
 
-The text is frozen. A row labelled -100 is ignored. docs/losses.md has the formulas and the edge cases.
+Labels are classes [N], where -100 ignores a row, or probabilities [N, classes]. docs/losses.md has the formulas.
 """
 
 import functools
@@ -13,7 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from ..ranks import gather_all
 from . import build, reference
+from .inputs import check_range, checked_labels, checked_text, frozen_table
 from .reference import IGNORE
 
 __all__ = ["BACKENDS", "FORMS", "IGNORE", "AlignmentLoss", "GaussianTextLoss", "LanguageLoss"]
@@ -34,9 +36,7 @@ class _TextLosses(nn.Module):
     mean: Tensor | None
     var: Tensor | None
 
-    def __init__(
-        self, text: Tensor | None, mean: Tensor | None, var: Tensor | None, backend: str, normalize: str, tau: float
-    ) -> None:
+    def __init__(self, tables: dict[str, Tensor], backend: str, normalize: str, tau: float, gather: bool) -> None:
         super().__init__()
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
@@ -44,11 +44,9 @@ class _TextLosses(nn.Module):
             raise ValueError(f"normalize must be one of {', '.join(FORMS)}, not {normalize!r}")
         if not 0 < tau < math.inf:
             raise ValueError(f"tau must be positive and finite, not {tau}")
-        self.requested, self.normalize, self.tau = backend, normalize, float(tau)
-        for name, table in {"text": text, "mean": mean, "var": var}.items():
-            self.register_buffer(name, None if table is None else _frozen(name, table), persistent=False)
-        if mean is not None and var is not None and mean.shape != var.shape:
-            raise ValueError(f"mean has shape {list(mean.shape)} but var has {list(var.shape)}")
+        self.requested, self.normalize, self.tau, self.gather = backend, normalize, float(tau), gather
+        for name in ("text", "mean", "var"):
+            self.register_buffer(name, tables.get(name), persistent=False)
         self._prepare()
 
     def _prepare(self) -> None:
@@ -76,18 +74,24 @@ class _TextLosses(nn.Module):
         finally:
             self._non_persistent_buffers_set |= offered
 
-    def _losses(self, features: Any, text_rows: Any, embeddings: Any, labels: Any) -> tuple[Any, Any]:
-        """The alignment and Gaussian losses. Pass None as the input and labels of one that is not wanted."""
+    def _losses(self, features: Any, text_rows: Any, own_text: Any, embeddings: Any, labels: Any) -> tuple[Any, Any]:
+        """The alignment loss of the first three arguments, and the Gaussian loss of the last two. None skips one."""
         tables: dict[str, Any] = self._buffers  # as attributes they would cost a tenth of a small call
-        text, mean, var, suited = tables["text"], tables["mean"], tables["var"], True
+        text, mean, var = tables["text"], tables["mean"], tables["var"]
         if features is not None:
-            text_rows = _checked("features", features, text_rows, text)
-            suited &= features.dtype != torch.float64 and _is_frozen(text)
+            text_rows, own_text = _rows_or_own_text(features, text_rows, own_text, text)
         if embeddings is not None:
-            labels = _checked("embeddings", embeddings, labels, mean)
-            suited &= embeddings.dtype != torch.float64 and _is_frozen(mean) and _is_frozen(var)
+            labels = checked_labels("embeddings", embeddings, labels, mean)
             if embeddings.shape[1] != mean.shape[1]:
                 raise ValueError(f"the embeddings have width {embeddings.shape[1]} but the text has {mean.shape[1]}")
+        if self.gather:
+            features, text_rows, own_text, embeddings, labels = gather_all(
+                features, text_rows, own_text, embeddings, labels
+            )
+        if own_text is not None:
+            text, text_rows = own_text, torch.arange(own_text.shape[0], device=own_text.device)
+
+        suited = _suits_op(features, text_rows, text) and _suits_op(embeddings, labels, mean, var)
         if self.backend == "fused" and (suited or self.requested == "fused") and not _is_transformed():
             cosine = self.normalize == "cosine"
             op = torch.ops.langguide.losses.default
@@ -101,57 +105,91 @@ class _TextLosses(nn.Module):
 
 
 class AlignmentLoss(_TextLosses):
-    """ExLG's loss: the features [N, D] should be as alike as the rows of `text` [K, E] that their labels pick."""
+    """ExLG's loss: the features [N, D] should be as alike as the rows of `text` [K, E] that their labels pick.
 
-    def __init__(self, text: Tensor, normalize: str = "gram", backend: str = "auto") -> None:
-        super().__init__(text, None, None, backend, normalize, TAU)
+    In place of labels, a call may give its own `text` [N, E]. With `gather`, it is the loss of all processes' batches.
+    """
 
-    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
-        return self._losses(features, labels, None, None)[0]
+    def __init__(
+        self, text: Tensor | None = None, normalize: str = "gram", backend: str = "auto", *, gather: bool = False
+    ) -> None:
+        super().__init__(_text_table(text), backend, normalize, TAU, gather)
+
+    def forward(self, features: Tensor, labels: Tensor | None = None, *, text: Tensor | None = None) -> Tensor:
+        return self._losses(features, labels, text, None, None)[0]
 
 
 class GaussianTextLoss(_TextLosses):
     """BorLan's loss: classify the L2-normalised embeddings [N, E] against a Gaussian (`mean`, `var`) for each class."""
 
     def __init__(self, mean: Tensor, var: Tensor, tau: float = TAU, backend: str = "auto") -> None:
-        super().__init__(None, mean, var, backend, "gram", tau)
+        super().__init__(_gaussian_tables(mean, var), backend, "gram", tau, gather=False)
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        return self._losses(None, None, embeddings, labels)[1]
+        return self._losses(None, None, None, embeddings, labels)[1]
 
 
 class LanguageLoss(_TextLosses):
-    """Both losses in one call. `text_rows` picks rows of `text` in place of `labels`, and has its own ignored rows."""
+    """Both losses in one call. Given `text_rows` or `text`, the alignment loss takes that in place of `labels`."""
 
     def __init__(
         self,
-        text: Tensor,
+        text: Tensor | None,
         mean: Tensor,
         var: Tensor,
         backend: str = "auto",
         *,
         normalize: str = "gram",
         tau: float = TAU,
+        gather: bool = False,
     ) -> None:
-        super().__init__(text, mean, var, backend, normalize, tau)
+        super().__init__(_text_table(text, mean.device) | _gaussian_tables(mean, var), backend, normalize, tau, gather)
 
     def forward(
-        self, features: Tensor, embeddings: Tensor, labels: Tensor, text_rows: Tensor | None = None
+        self,
+        features: Tensor,
+        embeddings: Tensor,
+        labels: Tensor,
+        text_rows: Tensor | None = None,
+        *,
+        text: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        return self._losses(features, labels if text_rows is None else text_rows, embeddings, labels)
+        if text_rows is None and text is None:
+            text_rows = labels
+        return self._losses(features, text_rows, text, embeddings, labels)
 
 
-def _frozen(name: str, table: Tensor) -> Tensor:
-    if table.requires_grad:
-        raise ValueError(f"{name} requires grad, but these losses keep the text frozen: pass {name}.detach()")
-    if table.dim() != 2 or table.numel() == 0:
-        raise ValueError(f"{name} must have shape [rows, width], not {list(table.shape)}")
-    return table.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+def _text_table(text: Tensor | None, device: torch.device | None = None) -> dict[str, Tensor]:
+    """With no text the table is empty, and serves only to follow the module from device to device."""
+    return {"text": torch.empty(0, 0, device=device) if text is None else frozen_table("text", text)}
 
 
-def _is_frozen(table: Tensor) -> bool:
-    """Whether a table is still as `_frozen` made it. A caller may have put another in its place."""
-    return table.dtype == torch.float32 and not table.requires_grad
+def _gaussian_tables(mean: Tensor, var: Tensor) -> dict[str, Tensor]:
+    if mean.shape != var.shape:
+        raise ValueError(f"mean has shape {list(mean.shape)} but var has {list(var.shape)}")
+    return {"mean": frozen_table("mean", mean), "var": frozen_table("var", var)}
+
+
+def _rows_or_own_text(features: Tensor, labels: Any, text: Any, table: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """What the features are aligned with: rows of the table, or else a text vector each. Probabilities mix the rows."""
+    if (labels is None) == (text is None):
+        raise ValueError("the alignment loss takes either labels, which pick rows of its own text, or text=")
+    if text is not None:
+        return None, checked_text(features, text, table)
+    labels = checked_labels("features", features, labels, table)
+    if labels.dim() == 1:
+        return labels, None
+    with torch.autocast(features.device.type, enabled=False):
+        return None, labels @ table.to(labels.dtype)
+
+
+def _suits_op(inputs: Tensor | None, labels: Tensor, *tables: Tensor) -> bool:
+    """The op sums in float32, and gives a gradient to the inputs alone."""
+    if inputs is None:
+        return True
+    if inputs.dtype == torch.float64 or labels.requires_grad:
+        return False
+    return all(table.dtype == torch.float32 and not table.requires_grad for table in tables)
 
 
 def _is_transformed() -> bool:
@@ -164,25 +202,10 @@ def _is_transformed() -> bool:
     )
 
 
-def _checked(name: str, inputs: Tensor, labels: Tensor, table: Tensor) -> Tensor:
-    """The labels as int64, after the checks that need no values."""
-    if inputs.dim() != 2 or inputs.shape[1] == 0 or labels.shape != inputs.shape[:1]:
-        raise ValueError(
-            f"expected {name} [N, width] and labels [N], not {list(inputs.shape)} and {list(labels.shape)}"
-        )
-    if not inputs.is_floating_point() or labels.is_floating_point():
-        raise TypeError(f"expected floating-point {name} and integer labels, not {inputs.dtype} and {labels.dtype}")
-    if not inputs.device == labels.device == table.device:
-        raise ValueError(f"{name} are on {inputs.device}, labels on {labels.device} and the loss on {table.device}")
-    return labels if labels.dtype == torch.int64 else labels.long()
-
-
 def _in_range(labels: Tensor, table: Tensor) -> Tensor:
-    """Name a bad label, as the op does, where reading it stalls no GPU and breaks no graph."""
-    if labels.is_cpu and not torch.compiler.is_compiling() and not _is_transformed():
-        bad = labels[(labels != IGNORE) & ((labels < 0) | (labels >= len(table)))]
-        if len(bad):
-            raise IndexError(f"label {int(bad[0])} is out of range for {len(table)} text rows")
+    """The labels, checked where reading them stalls no GPU and breaks no graph."""
+    if labels.dim() == 1 and labels.is_cpu and not torch.compiler.is_compiling() and not _is_transformed():
+        check_range(labels, table)
     return labels
 
 
@@ -215,26 +238,32 @@ def _obstacle(device: torch.device) -> str | None:
 
 
 def _disagreement(device: torch.device) -> str | None:
-    """Hold the op against the definitions on small batches that between them take every path through the kernels."""
+    """Hold the op against the formulas on small batches that between them take every path through the kernels."""
     draw = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
     for rows, width, classes, form, dtype in [
-        (19, 70, 21, "gram", torch.float32),
-        (260, 20, 400, "gram", torch.float32),
-        (260, 130, 5, "cosine", torch.float32),
+        (19, 72, 21, "gram", torch.float32),
+        (260, 20, 400, "gram", torch.float32),  # linear in N, with many classes
+        (260, 21, 5, "gram", torch.float32),  # and with few
+        (260, 170, 5, "cosine", torch.float32),
         (51, 300, 171, "gram", torch.bfloat16),
     ]:
-        tables = draw(classes, 9), draw(classes, 33) / 8, draw(classes, 33).square() / 99
-        plain, fused = (LanguageLoss(*tables, "torch", normalize=form) for _ in range(2))
-        fused.to(device).backend = "fused"
-        batch = draw(rows, width).to(dtype), draw(rows, 33).to(dtype), torch.arange(rows) % classes
-        results = []
-        for module, place in (fused, device), (plain, "cpu"):
-            features, embeddings, labels = (x.to(place, copy=True) for x in batch)
-            alignment, gaussian = module(features.requires_grad_(), embeddings.requires_grad_(), labels)
-            gradients = torch.autograd.grad(2 * alignment + 3 * gaussian, (features, embeddings))
-            results.append([x.detach().float().cpu() for x in (alignment, gaussian, *gradients)])
-        for ours, theirs in zip(*results):
+        text, mean, var = draw(classes, 12), draw(classes, 36) / 8, draw(classes, 36).square() / 99
+        inputs = [draw(rows, columns).to(dtype).requires_grad_() for columns in (width, 36)]
+        labels = torch.arange(rows) % classes
+        module = LanguageLoss(text, mean, var, "torch", normalize=form).to(device)
+        module.backend = "fused"
+        fused = module(*(x.to(device) for x in (*inputs, labels)))
+        plain = (
+            reference.alignment_formula(inputs[0].double(), text[labels].double(), form),
+            reference.gaussian_formula(inputs[1].double(), labels, mean.double(), var.double(), TAU),
+        )
+        for ours, theirs in zip(_with_gradients(fused, inputs), _with_gradients(plain, inputs)):
             error = float((ours - theirs).norm() / theirs.norm())
             if not error < 0.02:  # room for TF32 and bfloat16
                 return f"on {device} they differ from PyTorch's by {error:.0%} in a self-check"
     return None
+
+
+def _with_gradients(losses: tuple[Tensor, Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    gradients = torch.autograd.grad(2 * losses[0] + 3 * losses[1], inputs)
+    return [x.detach().float().cpu() for x in (*losses, *gradients)]

@@ -1,6 +1,7 @@
-"""The two text losses in plain PyTorch: their definition, and the path taken when the fused op is not.
+"""The two text losses in plain PyTorch: first their formulas, then the path taken when the fused op is not.
 
-Both work in float32 (float64 for float64 inputs) and never read a value back from the device.
+That path adds ignored rows, probabilities, any scale of input, and a form that is linear in N. It works in float32
+(float64 for float64 inputs) and never reads a value back from the device.
 """
 
 import torch
@@ -8,6 +9,25 @@ import torch.nn.functional as F
 from torch import Tensor
 
 IGNORE = -100  # a row with this label takes no part in the loss
+
+
+def alignment_formula(features: Tensor, text: Tensor, normalize: str = "gram") -> Tensor:
+    """Images [N, D] should be as alike as their text vectors [N, E]."""
+
+    def similarities(x: Tensor) -> Tensor:
+        if normalize == "gram":
+            return F.normalize(x @ x.T)
+        return F.normalize(x) @ F.normalize(x).T
+
+    return F.mse_loss(similarities(features), similarities(text))
+
+
+def gaussian_formula(embeddings: Tensor, labels: Tensor, mean: Tensor, var: Tensor, tau: float) -> Tensor:
+    """Embeddings [N, E] should lie near their own class's mean [K, E], and far from the others."""
+    z = tau * F.normalize(embeddings)
+    logits = z @ mean.T + z.square() @ var.T / 2
+    own = (z * mean[labels]).sum(1)
+    return (logits.logsumexp(1) - own).mean()
 
 
 def alignment_loss(features: Tensor, labels: Tensor, text: Tensor, normalize: str = "gram") -> Tensor:
@@ -22,12 +42,16 @@ def alignment_loss(features: Tensor, labels: Tensor, text: Tensor, normalize: st
 
 def gaussian_loss(embeddings: Tensor, labels: Tensor, mean: Tensor, var: Tensor, tau: float = 1 / 0.07) -> Tensor:
     """An upper bound on the cross-entropy against text vectors drawn from each class's Gaussian."""
-    kept = labels != IGNORE
+    mixed = labels.dim() == 2  # probabilities, which mix the classes' losses
+    kept = labels.new_ones(labels.shape[0], dtype=torch.bool) if mixed else labels != IGNORE
     with torch.autocast(embeddings.device.type, enabled=False):
         h = tau * _unit_rows(_levelled(embeddings, kept)[0])
         linear = h @ mean.to(h.dtype).T
-        logits = linear + h.square() @ var.to(h.dtype).T / 2
-        losses = logits.logsumexp(1) - linear.gather(1, (labels * kept)[:, None])[:, 0]
+        total = (linear + h.square() @ var.to(h.dtype).T / 2).logsumexp(1, keepdim=True)
+        if mixed:
+            losses = (labels * (total - linear)).sum(1)
+        else:
+            losses = (total - linear.gather(1, (labels * kept)[:, None]))[:, 0]
         return (losses * kept).sum() / kept.sum().clamp(min=1)
 
 

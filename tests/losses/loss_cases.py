@@ -44,6 +44,19 @@ def exact_gaussian(embeddings, labels, mean, var, tau=TAU):
     return (logits.logsumexp(1).sum() - (z * mean[labels]).sum()) / max(1, len(labels))
 
 
+def exact_mixed_alignment(features, probabilities, text, form="gram"):
+    return exact_alignment(features, torch.arange(len(features)), probabilities.double() @ text.double(), form)
+
+
+def exact_mixed_gaussian(embeddings, probabilities, mean, var):
+    """Each row's loss as a member of each class, weighted."""
+    total = 0 * embeddings.sum()
+    for row, weights in zip(embeddings, probabilities):
+        for label in weights.nonzero():
+            total = total + weights[label[0]] * exact_gaussian(row[None], label, mean, var)
+    return total / max(1, len(embeddings))
+
+
 @dataclass
 class Batch:
     features: torch.Tensor
@@ -71,16 +84,36 @@ class Batch:
     def expected(self):
         batch = self.to("cpu")
         batch = replace(batch, features=batch.features.double(), embeddings=batch.embeddings.double())
+        alignment = exact_mixed_alignment if self.text_rows.is_floating_point() else exact_alignment
+        gaussian = exact_mixed_gaussian if self.labels.is_floating_point() else exact_gaussian
         return batch.run(
             lambda features, embeddings, labels, text_rows: (
-                exact_alignment(features, text_rows, batch.text, self.form),
-                exact_gaussian(embeddings, labels, batch.mean, batch.var),
+                alignment(features, text_rows, batch.text, self.form),
+                gaussian(embeddings, labels, batch.mean, batch.var),
             )
         )
 
+    def with_unused_text(self):
+        return replace(self, text=torch.cat([self.text, self.text[:1] * 1e30, self.text[:1] * torch.nan]))
 
-def make_batch(rows=21, width=37, text_width=19, classes=7, form="gram", dtype=torch.float32, holes=False):
-    """With `holes`, a fifth of the rows are ignored and hold NaN, and a tenth are all zeros."""
+    def mixed(self):
+        """With probabilities for labels, as mixup makes them. The first row's sum to a half."""
+
+        def mix(labels, table):
+            own = F.one_hot(labels, len(table)).float()
+            share = torch.linspace(0, 1, len(labels))[:, None]
+            mixed = share * own + (1 - share) * own.roll(1, 0)
+            mixed[:1] /= 2
+            return mixed
+
+        return replace(self, labels=mix(self.labels, self.mean), text_rows=mix(self.text_rows, self.text))
+
+
+def make_batch(rows=21, width=36, text_width=20, classes=7, form="gram", dtype=torch.float32, holes=False):
+    """With `holes`, a fifth of the rows are ignored and hold NaN, and a tenth are all zeros.
+
+    The GPU's two-launch path needs widths that are multiples of four.
+    """
     with torch.random.fork_rng([]):
         torch.manual_seed(rows + width + classes)
         batch = Batch(
@@ -88,7 +121,7 @@ def make_batch(rows=21, width=37, text_width=19, classes=7, form="gram", dtype=t
             embeddings=torch.randn(rows, text_width).to(dtype),
             labels=torch.randint(classes, (rows,)),
             text_rows=torch.randint(classes + 2, (rows,)),
-            text=torch.randn(classes + 2, text_width + 1) + 0.3,
+            text=torch.randn(classes + 2, text_width + 4) + 0.3,
             mean=0.9 * F.normalize(torch.randn(classes, text_width)),
             var=torch.rand(classes, text_width) / (4 * text_width),
             form=form,

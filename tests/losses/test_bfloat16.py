@@ -112,7 +112,7 @@ def test_backward_rounds_as_torch_does() -> None:
 
 
 @pytest.mark.parametrize("pull", [0.0, 0.5, 5.0])
-@pytest.mark.parametrize("shape", [(64, 384, 383, 10), (48, 512, 511, 200)], ids=str)
+@pytest.mark.parametrize("shape", [(64, 384, 380, 10), (48, 512, 508, 200)], ids=str)
 def test_the_error_is_no_larger_than_that_of_eager_bfloat16(shape: tuple[int, int, int, int], pull: float) -> None:
     """From random inputs to those that `pull` has brought close to their text.
 

@@ -6,13 +6,16 @@ from loss_cases import assert_matches, make_batch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 at_each_path = pytest.mark.parametrize(
-    "shape", [(128, 512, 384, 100), (300, 512, 64, 500), (1500, 128, 64, 5000)], ids=str
+    "shape",
+    [(128, 512, 384, 100), (300, 512, 64, 500), (1500, 128, 64, 5000), (5000, 64, 256, 10)],
+    ids=["cuda, two launches", "cuda, N x N", "cuda, linear", "cuda, linear with few classes"],
 )
 
 
-def prepared(shape):
+def prepared(shape, mixed=False):
     """A batch, and a step that leaves its results on the GPU."""
-    batch = make_batch(*shape).to("cuda")
+    batch = make_batch(*shape)
+    batch = (batch.mixed() if mixed else batch).to("cuda")
     module = batch.module("fused")
 
     def step():
@@ -44,17 +47,30 @@ def test_a_side_stream_sees_its_own_writes(shape):
     assert_matches([x.cpu() for x in results], batch.expected())
 
 
-@at_each_path
-def test_a_cuda_graph_replays_it_on_new_inputs(shape):
-    batch, step = prepared(shape)
+def captured(step):
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         step()
     with torch.cuda.graph(graph, stream=side):
-        results = step()
+        return graph, step()
+
+
+@at_each_path
+def test_a_cuda_graph_replays_it_on_new_inputs(shape):
+    batch, step = prepared(shape)
+    graph, results = captured(step)
     batch.features.add_(1)
-    batch.labels[::2] = -100
+    batch.labels[::2] = batch.text_rows[::3] = -100
+    graph.replay()
+    assert_matches([x.cpu() for x in results], batch.expected())
+
+
+def test_a_cuda_graph_replays_it_on_new_probabilities():
+    batch, step = prepared((64, 128, 64, 10), mixed=True)
+    graph, results = captured(step)
+    for probabilities in batch.labels, batch.text_rows:
+        probabilities.copy_(probabilities.flip(0))
     graph.replay()
     assert_matches([x.cpu() for x in results], batch.expected())
 

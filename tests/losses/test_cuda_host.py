@@ -46,13 +46,16 @@ def raw(*values):
 
 def run(program, batch, backwards=False):
     """The number of blocks in each launch, and the results in the order of `Batch.run`."""
-    x, e = batch.features, batch.embeddings
+    x, e, mixed = batch.features, batch.embeddings, batch.labels.is_floating_point()
+    labels = torch.zeros(len(e), dtype=torch.int64) if mixed else batch.labels
     request = raw(
         int(backwards),
         *(x.shape, len(batch.text), TYPES.index(x.dtype), x, batch.text_rows),
         *(int(batch.form == "cosine"), batch.text.shape[1], batch.text),
-        *(e.shape, len(batch.mean), TYPES.index(e.dtype), e, batch.labels),
-        *(batch.mean, batch.var, TAU, UPSTREAM),
+        *(e.shape, len(batch.mean), TYPES.index(e.dtype), e, labels),
+        *(batch.mean, batch.var, TAU, int(mixed)),
+        *((batch.labels @ batch.mean, batch.labels.sum(1)) if mixed else ()),
+        UPSTREAM,
     )
     done = subprocess.run([program], input=request, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
     if done.returncode:
@@ -83,13 +86,12 @@ def gaussian_alone(batch):
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [
-        ((1, 1, 1, 1), torch.float32),
-        ((5, 3, 2, 2), torch.float32),
+        ((1, 4, 4, 1), torch.float32),
         ((16, 128, 128, 16), torch.float32),
-        ((33, 261, 131, 17), torch.float32),
-        ((33, 130, 258, 35), torch.float16),
-        ((47, 132, 7, 384), torch.bfloat16),
-        ((256, 9, 5, 3), torch.float32),
+        ((33, 524, 132, 17), torch.float32),
+        ((33, 132, 260, 35), torch.float16),
+        ((47, 132, 8, 384), torch.bfloat16),
+        ((256, 12, 4, 3), torch.float32),
     ],
     ids=str,
 )
@@ -101,16 +103,16 @@ def test_small_shapes_take_three_launches(program, shape, dtype, form):
 def test_each_paper_shape_has_a_block_for_every_multiprocessor_of_an_h100(program, shape):
     loss, rows, width, classes = shape
     if loss == "alignment":
-        batch, part = alignment_alone(make_batch(rows, width, 383, classes)), slice(0, None, 2)
+        batch, part = alignment_alone(make_batch(rows, width, 380, classes)), slice(0, None, 2)
     else:
-        batch, part = gaussian_alone(make_batch(rows, 1, width, classes)), slice(1, None, 2)
+        batch, part = gaussian_alone(make_batch(rows, 4, width, classes)), slice(1, None, 2)
     (products, gradients, _), results = run(program, batch)
     assert min(products, gradients) >= 132
     assert_matches(results[part], batch.expected()[part])
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("shape", [(21, 37), (257, 131), (257, 12)], ids=["small", "N x N", "linear"])
+@pytest.mark.parametrize("shape", [(21, 36), (21, 37), (257, 12)], ids=["small", "N x N", "linear"])
 @pytest.mark.parametrize("scale", ["1e-30", "1e30", "mixed"])
 def test_extreme_scales(program, scale, shape, form):
     assert_scale_is_harmless(make_batch(*shape, form=form), SCALES[scale], lambda batch: run(program, batch)[1])
@@ -120,16 +122,43 @@ def test_extreme_scales(program, scale, shape, form):
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [
-        ((257, 131, 9, 5), torch.float32),  # N x N products
-        ((301, 35, 34, 11), torch.float32),  # linear in N
-        ((270, 12, 8, 3), torch.bfloat16),
-        ((259, 133, 5, 3), torch.float16),
+        ((1, 1, 1, 1), torch.float32),  # widths that the small kernels cannot read
+        ((13, 35, 9, 40), torch.float16),  # N x N products, with a class for each row
+        ((257, 172, 8, 5), torch.float32),  # and with the text's own
+        ((301, 35, 34, 11), torch.float32),  # linear in N, by the cosines between the classes
+        ((270, 12, 4, 30), torch.bfloat16),  # by their text
+        ((259, 8, 4, 300), torch.float32),  # with a class for each row
         ((11, 6, 13, 8200), torch.float32),  # three chunks of classes, beside a small alignment loss
     ],
     ids=str,
 )
 def test_large_shapes(program, shape, dtype, form):
     assert check(program, make_batch(*shape, form, dtype, holes=True)) > 3
+
+
+@pytest.mark.parametrize("shape", [(21, 37), (257, 12)], ids=["N x N", "linear"])
+def test_text_rows_that_the_batch_does_not_use_play_no_part(program, shape):
+    check(program, make_batch(*shape).with_unused_text())
+
+
+def test_probabilities(program):
+    batch = make_batch()
+    check(program, replace(batch, labels=batch.mixed().labels))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_small_kernels_keep_their_precision_close_to_convergence(program, form):
+    batch = make_batch(64, 64, 60, 10, form)
+    batch.features = batch.text[batch.text_rows] + 0.01 * batch.features
+    assert_matches(run(program, batch)[1], batch.expected(), 2e-4)
+
+
+@pytest.mark.parametrize("rows", [21, 260])
+def test_a_short_row_that_is_orthogonal_to_the_others(program, rows):
+    batch = make_batch(rows)
+    batch.features[:, 0] = batch.features[3] = 0
+    batch.features[3, 0] = 1e-11
+    assert_matches(run(program, batch)[1], batch.expected())
 
 
 def test_each_loss_alone_and_mixed_types(program):

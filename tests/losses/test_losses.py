@@ -56,6 +56,18 @@ def test_alignment_definition_against_loops(form):
     assert float(batch.expected()[0]) == pytest.approx(sum((a - b) ** 2 for a, b in pairs) / 25, rel=1e-12)
 
 
+@in_forms
+def test_the_plain_formulas(form):
+    batch = make_batch(form=form)
+    results = batch.run(
+        lambda features, embeddings, labels, text_rows: (
+            reference.alignment_formula(features, batch.text[text_rows], form),
+            reference.gaussian_formula(embeddings, labels, batch.mean, batch.var, 1 / 0.07),
+        )
+    )
+    assert_matches(results, batch.expected())
+
+
 def test_gaussian_definition_against_sampled_text():
     """It is log E[sum of e^logits] less the expected target logit, for text drawn from the Gaussians."""
     batch, tau = make_batch(4, 3, 5, 3), 2.0
@@ -85,6 +97,8 @@ def test_against_the_papers_own_code(backend, device):
 def test_random_shapes(seed, device):
     draw = random.Random(seed)
     rows, width, text_width, classes = (2 + int(top ** draw.random()) for top in (1500, 900, 500, 1200))
+    if seed % 3:  # as the GPU's two-launch path needs
+        width, text_width = 4 * math.ceil(width / 4), 4 * math.ceil(text_width / 4)
     dtype = draw.choice([torch.float32, torch.float32, torch.float16, torch.bfloat16])
     batch = make_batch(rows, width, text_width, classes, draw.choice(FORMS), dtype, holes=seed % 2)
     check(batch, "fused", device, tolerance_of(dtype, "fused", device))
@@ -100,7 +114,10 @@ def test_random_shapes(seed, device):
         (9, 1, 1, 3),
         (9, 5, 3, 1),
         (0, 5, 3, 4),
+        (1, 4, 4, 1),
+        (37, 132, 260, 19),
         (128, 2048, 1024, 345),
+        (301, 35, 130, 11),  # linear in N, with fewer classes than the text is wide
         (40, 33, 17, 2049),
         (300, 400, 17, 2049),
         (1100, 65, 31, 4500),
@@ -145,10 +162,43 @@ def test_other_temperatures(tau, device):
 @pytest.mark.parametrize("rows", [128, 2048])
 def test_close_to_convergence(rows, form, backend, device):
     """The loss is then a small difference of large sums."""
-    batch = make_batch(rows, 64, 63, 10, form)
+    batch = make_batch(rows, 64, 60, 10, form)
     batch.features = batch.text[batch.text_rows] + 0.1 * batch.features
     assert float(batch.expected()[0]) < 2e-3
     check(batch, backend, device, 5e-4)
+
+
+@on_devices
+@on_backends
+@in_forms
+@pytest.mark.parametrize("shape", [(0, 8, 8, 3), (21, 36, 20, 7), (70, 33, 300, 200), (300, 12, 8, 5)], ids=str)
+def test_probabilities_mix_the_text_vectors_and_the_gaussian_losses(shape, form, backend, device):
+    check(make_batch(*shape, form).mixed(), backend, device)
+
+
+@on_devices
+@on_backends
+def test_probabilities_under_autocast(backend, device):
+    batch = make_batch(dtype=torch.bfloat16).mixed()
+    batch = replace(batch, labels=batch.labels.half(), text_rows=batch.text_rows.double())
+    moved = batch.to(device)
+    results = moved.run(torch.autocast(device, torch.bfloat16)(moved.module(backend).forward))
+    assert_matches(results, batch.expected(), tolerance_of(torch.bfloat16, backend, device))
+
+
+@on_devices
+@on_backends
+@in_forms
+@pytest.mark.parametrize("shape", [(0, 8), (21, 36), (300, 400), (300, 12)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_text_vector_for_each_image(dtype, shape, form, backend, device):
+    batch = make_batch(*shape, form=form)
+    captions = torch.randn(shape[0], 16, generator=torch.Generator().manual_seed(0)).to(dtype)
+    expected = replace(batch, text=captions, text_rows=torch.arange(len(captions))).expected()
+    batch, captions = batch.to(device), captions.to(device)
+    alone, both = AlignmentLoss(normalize=form, backend=backend).to(device), batch.module(backend)
+    assert_matches(batch.run(lambda f, e, y, _: both(f, e, y, text=captions)), expected)
+    assert_matches(batch.run(lambda f, e, y, _: (alone(f, text=captions), both(f, e, y, _)[1])), expected)
 
 
 @on_devices
@@ -192,12 +242,11 @@ def test_the_pytorch_path_keeps_no_square_matrix_at_a_large_batch(classes, form)
     check(batch, "torch", "cpu")
 
 
+@on_devices
 @on_backends
 @at_each_path
-def test_text_rows_that_the_batch_does_not_use_play_no_part(rows, backend):
-    batch = make_batch(rows)
-    batch.text = torch.cat([batch.text, batch.text[:1] * 1e30, batch.text[:1] * torch.nan])
-    check(batch, backend, "cpu")
+def test_text_rows_that_the_batch_does_not_use_play_no_part(rows, backend, device):
+    check(make_batch(rows).with_unused_text(), backend, device)
 
 
 @on_devices
@@ -213,7 +262,7 @@ def test_text_rows_that_the_batch_does_not_use_play_no_part(rows, backend):
     ids=["transposed", "sliced", "expanded", "unaligned"],
 )
 def test_views_equal_contiguous_tensors(view, backend, device):
-    batch = make_batch(width=36, text_width=20).to(device)
+    batch = make_batch().to(device)
     for names in ("features", "embeddings"), ("labels", "text_rows"), ("text", "mean", "var"):
         strided = replace(batch, **{name: view(getattr(batch, name)) for name in names})
         dense = replace(batch, **{name: getattr(strided, name).contiguous().clone() for name in names})

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from loss_cases import DEVICES, UPSTREAM, assert_matches, exact_alignment, make_batch
+from loss_cases import DEVICES, UPSTREAM, assert_matches, exact_alignment, exact_mixed_gaussian, make_batch
 from torch._functorch import config as functorch_config
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
@@ -165,6 +165,16 @@ def test_a_compiled_module_sees_a_changed_table():
     assert_matches(batch.run(compiled), other.expected())
 
 
+@on_devices
+@on_backends
+def test_probabilities_compile_to_one_graph(backend, device):
+    torch.compiler.reset()
+    batch = make_batch().mixed().to(device)
+    assert_matches(
+        batch.run(torch.compile(batch.module(backend), fullgraph=True, backend="aot_eager")), batch.expected()
+    )
+
+
 def test_a_state_dict_with_a_table_that_does_not_fit_is_refused():
     module = AlignmentLoss(torch.eye(3))
     with pytest.raises(RuntimeError, match="size mismatch for text"):
@@ -181,6 +191,37 @@ def test_a_table_that_comes_to_require_grad_gets_it():
     module(batch.features, batch.labels).backward()
     exact_alignment(batch.features.double(), batch.labels, wide).backward()
     assert_matches([module.text.grad], [wide.grad])
+
+
+@on_devices
+@pytest.mark.parametrize("rows", [21, 300])
+def test_text_and_probabilities_that_need_a_gradient_get_it(rows, device):
+    batch = make_batch(rows).mixed()
+    wide = [x.double().requires_grad_() for x in (batch.text_rows @ batch.text, batch.labels + 0.01)]
+    given = [x.detach().float().to(device).requires_grad_() for x in wide]
+    exact_alignment(batch.features.double(), torch.arange(rows), wide[0]).backward()
+    exact_mixed_gaussian(batch.embeddings.double(), wide[1], batch.mean, batch.var).backward()
+    moved = batch.to(device)
+    LanguageLoss(None, moved.mean, moved.var)(moved.features, moved.embeddings, moved.labels, text=given[0])[
+        0
+    ].backward()
+    GaussianTextLoss(moved.mean, moved.var)(moved.embeddings, given[1]).backward()
+    assert_matches([x.grad.cpu() for x in given], [x.grad for x in wide])
+
+
+@pytest.mark.parametrize(
+    ("table", "given", "message"),
+    [
+        (None, {"labels": torch.zeros(5).long()}, "no text for labels to pick from: call it with text="),
+        (torch.eye(3), {}, "either labels"),
+        (torch.eye(3), {"labels": torch.zeros(5).long(), "text": torch.ones(5, 3)}, "either labels"),
+        (None, {"text": torch.ones(4, 3)}, r"expected text \[5, width\]"),
+        (None, {"text": torch.ones(5, 3, device="meta")}, "text on meta"),
+    ],
+)
+def test_bad_text_for_a_batch(table, given, message):
+    with pytest.raises(ValueError, match=message):
+        AlignmentLoss(table)(torch.ones(5, 4), **given)
 
 
 @on_devices
@@ -285,9 +326,11 @@ def test_a_label_out_of_range_is_named(label, name, count, backend):
         ("features", lambda x: x[:, :0], ValueError, r"expected features \[N, width\]"),
         ("features", lambda x: x.long(), TypeError, "floating-point features"),
         ("features", lambda x: x.to("meta"), ValueError, "features are on meta"),
-        ("labels", lambda x: x[1:], ValueError, r"labels \[N\], not \[21, 37\] and \[20\]"),
+        ("labels", lambda x: x[1:], ValueError, r"labels \[N\], not \[21, 36\] and \[20\]"),
         ("labels", lambda x: x.float(), TypeError, "integer labels"),
-        ("embeddings", lambda x: x[:, 1:], ValueError, "width 18 but the text has 19"),
+        ("labels", lambda x: torch.eye(9)[x].long(), ValueError, "Probabilities .* must be floating-point"),
+        ("labels", lambda x: torch.ones(21, 24), ValueError, r"probabilities \[21, 9\].* goes in text="),
+        ("embeddings", lambda x: x[:, 1:], ValueError, "width 19 but the text has 20"),
     ],
 )
 def test_bad_batches(name, spoil, error, message, backend):

@@ -1,7 +1,9 @@
 // Stands in for op_cuda.cpp: one forward and one backward pass, from stdin to stdout.
 // test_cuda_host.py writes and reads the same fields in the same order.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <vector>
 
 #include "cuda_runtime.h"
@@ -30,6 +32,12 @@ struct HostContext : gpu::Context {
           sum += a.data[i * a.row_stride + k * a.column_stride] * b.data[k * b.row_stride + j * b.column_stride];
         out[i * b.columns + j] = sum;
       }
+  }
+
+  void sort(const int* keys, int64_t count, int* sorted, int64_t* places) override {
+    std::iota(places, places + count, 0);
+    std::stable_sort(places, places + count, [&](int64_t i, int64_t j) { return keys[i] < keys[j]; });
+    for (int64_t i = 0; i < count; ++i) sorted[i] = keys[places[i]];
   }
 
   template <class T>
@@ -68,6 +76,10 @@ int main() {
   gaussian.mean = context.read<float>(gaussian.classes * gaussian.width);
   gaussian.var = context.read<float>(gaussian.classes * gaussian.width);
   gaussian.tau = *context.read<float>(1);
+  if (context.number()) {
+    gaussian.mixed_means = context.read<float>(gaussian.rows * gaussian.width);
+    gaussian.masses = context.read<float>(gaussian.rows);
+  }
 
   gpu::losses(alignment, gaussian, context);
   const auto backward = [&](const Batch& p) {

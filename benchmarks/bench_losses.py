@@ -7,6 +7,7 @@ The rivals are lean: they get precomputed tables, and none of the op's care for 
 The alignment loss has two, its N x N form and its linear form, and the op is held against the faster.
 Its text is MiniLM's vectors of real class descriptions. With bfloat16 inputs, one more rival multiplies in bfloat16.
 Errors are against the definitions in float64. The results are saved after each case.
+A survey of other shapes, with random text, holds the op against its own fallback, `backend="torch"`.
 """
 
 import ctypes
@@ -100,6 +101,27 @@ MORE_CASES = [
     *(Case("alignment", rows, 512, 1000) for rows in (16384, 32768, 65536)),
     Case("gaussian", 4096, 384, 21841),
     *(Case(*shape, dtype="bfloat16") for shape in PAPER_SHAPES),
+]
+SURVEY = [  # the loss, N, D, E and K. An alignment loss with N classes has a text vector for each image
+    ("alignment", 8, 64, 384, 4),
+    ("alignment", 32, 4096, 4096, 1000),
+    ("alignment", 200, 30, 50, 10),
+    ("alignment", 256, 768, 768, 256),
+    ("alignment", 512, 2048, 384, 100),
+    ("alignment", 1024, 128, 1024, 10),
+    ("alignment", 1024, 512, 512, 1024),
+    ("alignment", 2048, 1024, 4096, 100),
+    ("alignment", 4096, 512, 4096, 100),
+    ("alignment", 4096, 256, 512, 4096),
+    ("alignment", 8192, 128, 1024, 100),
+    ("alignment", 16384, 32, 384, 2),
+    ("gaussian", 1, 768, 768, 1000),
+    ("gaussian", 8, 384, 384, 2),
+    ("gaussian", 16, 1024, 1024, 10000),
+    ("gaussian", 32, 4096, 4096, 100),
+    ("gaussian", 256, 512, 512, 1000),
+    ("gaussian", 512, 50, 50, 5000),
+    ("gaussian", 8192, 384, 384, 10),
 ]
 
 
@@ -260,7 +282,7 @@ def check_errors(case: Case, errors: dict[str, Errors], device: torch.device) ->
     for name, parts in errors.items():
         for part, error in parts.items():
             if not error < tolerance:
-                raise UserError(f"the {part} of {name} differs from float64's by {error:.1e} on {case}")
+                raise UserError(f"the {part} of {name} differs from the reference by {error:.1e} on {case}")
 
 
 def burst(step: Step, calls: int, device: torch.device) -> float:
@@ -321,6 +343,24 @@ def measure(case: Case, device: torch.device, seconds: float, compiling: bool) -
         "errors": errors,
         "microseconds": time_steps(steps, device, seconds),
     }
+
+
+def measure_fallback(shape: tuple[str, int, int, int, int], device: torch.device, seconds: float) -> Record:
+    loss, rows, width, text_width, classes = shape
+    note(f"{loss} {rows} x {width}, {classes} classes of width {text_width}, against the fallback")
+    x = torch.randn(rows, width, device=device, requires_grad=True)
+    labels = torch.randperm(max(rows, classes), device=device)[:rows] % classes
+    mean, var = gaussians(classes, text_width, device)
+    steps: dict[str, Any] = {}
+    for backend in "fused", "torch":
+        module = (
+            AlignmentLoss(mean, backend=backend) if loss == "alignment" else GaussianTextLoss(mean, var, TAU, backend)
+        )
+        steps[backend] = with_backward(functools.partial(module, labels=labels), x)
+    check_errors(
+        Case(loss, rows, width, classes), {"fused": relative_errors(steps["fused"](), steps["torch"]())}, device
+    )
+    return {"shape": shape, "microseconds": time_steps(steps, device, seconds)}
 
 
 def measure_training(device: torch.device, seconds: float) -> Record:
@@ -403,6 +443,8 @@ def main() -> None:
         compiling = not args.quick or (device.type == "cuda" and case.paper)
         results["cases"].append(measure(case, device, seconds, compiling))
         save()
+    results["survey"] = [measure_fallback(shape, device, seconds / 2) for shape in SURVEY]
+    save()
     results["training"] = measure_training(device, seconds)
     print(save())
 

@@ -77,6 +77,15 @@ def case_table(cases: list[Record], unit: int, peak: float) -> str:
     return markdown(header, rows)
 
 
+def survey_table(cases: list[Record]) -> str:
+    rows = []
+    for case in cases:
+        loss, *sizes = case["shape"]
+        times = [spread(case["microseconds"][name]) for name in ("fused", "torch")]
+        rows.append([loss, ", ".join(f"{size:,}" for size in sizes), *times, f"{speedup(case, 'torch'):.2f}"])
+    return markdown(["Loss", "N, width, text width, K", "fused", "fallback", "x fallback"], rows)
+
+
 def summary(cases: list[Record]) -> str:
     parts = []
     for mode, rival in itertools.product(["", ", graph"], RIVALS):
@@ -106,6 +115,8 @@ def write_table(results: Record, path: Path) -> str:
         parts += [f"## Paper shapes, {dtype}, in microseconds", case_table(cases, 1, peak), summary(cases)]
     if large := sorted((case for case in results["cases"] if not case["paper"]), key=lambda case: case["loss"]):
         parts += ["## Large shapes, float32, in milliseconds", case_table(large, 1000, peak)]
+    if survey := results.get("survey"):
+        parts += ["## Other shapes against the fallback, float32, in microseconds", survey_table(survey)]
     if training := results.get("training"):
         parts += [
             "## A whole training step, in milliseconds",

@@ -38,9 +38,16 @@ def test_each_contender_has_its_error_beside_its_time(loss, monkeypatch):
     assert "| 100 ±10% (2.0e-05, 3.00e-03) |" in table and "| x eager bfloat16 |" in table
 
 
+@pytest.mark.parametrize("loss", ["alignment", "gaussian"])
+def test_the_survey_holds_the_op_against_its_fallback(loss, monkeypatch):
+    monkeypatch.setattr(bench_losses, "time_steps", lambda *_: {"fused": [10] * 3, "torch": [25] * 3})
+    case = bench_losses.measure_fallback((loss, 12, 8, 8, 1000), torch.device("cpu"), 0)
+    assert f"| {loss} | 12, 8, 8, 1,000 | 10.0 ±0% | 25.0 ±0% | 2.50 |" in losses_report.survey_table([case])
+
+
 def test_a_wrong_rival_is_refused(monkeypatch):
     monkeypatch.setattr(bench_losses, "bfloat16_gaussian", lambda x, *_, rounded: x.float().square().mean())
-    with pytest.raises(UserError, match="eager bfloat16 differs from float64"):
+    with pytest.raises(UserError, match="eager bfloat16 differs from the reference"):
         bench_losses.contenders(bench_losses.Case("gaussian", 32, 64, 10, "bfloat16"), torch.device("cpu"), False)
 
 

@@ -10,7 +10,7 @@ Tasks are runs of classes, or the domains of a dataset that has them. `sgd` trai
 import math
 from argparse import Namespace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -18,10 +18,11 @@ from torch import Generator, Tensor
 
 from common.data import Dataset, Images, concat, dataset_from
 from common.data.augment import augment
-from common.data.splits import at_most, held_out
+from common.data.splits import at_most, held_out, held_out_of_domains
+from common.devices import autocast
 from common.errors import UserError, run_command
 from common.flags import experiment_parser
-from common.methods import REGISTRY, TRACED, Outputs
+from common.methods import REGISTRY, Method, Outputs
 from common.methods.exlg import ExLG
 from common.model import Classifier
 from common.plots import bars, heat_maps
@@ -37,10 +38,11 @@ class Continual(Settings):
     """tasks and replay"""
 
     strategy: str = flag(choices=["sgd", "joint", "er", "derpp"], default="er")
-    buffer: int = flag(type=whole(0, 1_000_000), default=200, metavar="N", help="images kept for replay (default: 200)")
+    buffer: int = flag(type=whole(0, 1_000_000), metavar="N", help="images kept for replay (default: 200)")
     tasks: int | None = flag(type=positive_int, help="runs of classes (default: 5; 10 from 100 classes)")
     by_domain: bool = flag(action="store_true", help="a task for each domain: the default, but for digits")
     align_replay: bool = flag(action="store_true", help="give replayed images ExLG's loss too")
+    second_pass: bool = flag(action="store_true", old=False, help="first pass new images alone, as ExLG's code does")
     der_alpha: float = flag(type=non_negative, default=0.1, help="the weight of DER++'s stored logits")
     der_beta: float = flag(type=non_negative, default=0.5, help="the weight of DER++'s stored labels")
 
@@ -54,12 +56,13 @@ PAPER: Recipe = {
     "limit": 0,  # every image
     "augment": "crop-flip",
     "epochs": 50,  # for each task
+    "buffer": 200,
     "batch_size": 32,  # of new images; as many again are replayed
     "optimizer": "sgd",  # ImLG takes AdamW
     "momentum": 0.0,
     "nesterov": False,
     "weight_decay": 0.0,
-    "adamw": {"weight_decay": 5e-4},
+    "with_adamw": {"weight_decay": 5e-4},
     "schedule": "constant",
     "head_lr_scale": 1,
     "concept_lm": "bert-large",  # BorLan's, from its own paper
@@ -114,7 +117,9 @@ MOST_BUFFER_BYTES = 8 << 30
 def settings_for(flags: Namespace, data: Dataset) -> Continual:
     paper = PAPER | RECIPES.get(data.name, DN4IL)
     if data.name == "tinyimagenet" and flags.strategy == "er" and flags.method == "baseline":
-        paper |= TINY_REPLAY.get(flags.buffer, {})
+        paper |= TINY_REPLAY.get(PAPER["buffer"] if flags.buffer is None else flags.buffer, {})
+    if flags.strategy in ("sgd", "joint"):
+        paper["buffer"] = 0
     small = SMALL | (SMALL_DIGITS if flags.dataset == "digits" else SMALL_PHOTOS)
     if flags.strategy == "joint":
         small |= SMALL_JOINT
@@ -130,8 +135,7 @@ class Task(NamedTuple):
 def domain_tasks(args: Continual, data: Dataset) -> list[Task]:
     limit = math.ceil(args.limit / len(data.domains))
     tasks = []
-    for name, domain in data.domains.items():
-        train, test = held_out(args, domain.train, domain.test, data.train)
+    for name, (train, test) in zip(data.domains, held_out_of_domains(args, list(data.domains.values()))):
         tasks.append(Task(name, at_most(train, limit), at_most(test, limit)))
     return tasks
 
@@ -227,14 +231,21 @@ def replay_loss(
     aligned = None if args.align_replay else new
     if len(stored_logits):  # DER++
         logits = outputs.logits.float()
-        loss = F.cross_entropy(logits[:new], labels[:new])
+        loss = learner.cross_entropy(logits[:new], labels[:new])
         loss = learner.with_text(loss, outputs.rows(0, labelled), labels, aligned)
-        loss = loss + args.der_beta * F.cross_entropy(logits[new:labelled], labels[new:])
+        loss = loss + args.der_beta * learner.cross_entropy(logits[new:labelled], labels[new:])
         loss = loss + args.der_alpha * F.mse_loss(logits[labelled:], stored_logits)
     else:
         loss = learner.loss(outputs.rows(0, labelled), labels, aligned)
     buffer.add(new_images, labels[:new], outputs.logits[:new].detach())
     return loss
+
+
+@torch.no_grad()
+def update_statistics(run: Run, model: Classifier, images: Tensor) -> None:
+    """A forward pass in training mode. All that it changes is BatchNorm's running statistics."""
+    with autocast(run.device, run.precision):
+        model(images)
 
 
 def task_accuracies(model: Classifier, tests: list[Feed]) -> Tensor:
@@ -277,6 +288,8 @@ def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: li
                     more_images, _, stored_logits = buffer.get(args.batch_size, offered)
                     images = torch.cat([images, more_images])
                 images = augment(images, args.augment, args.image_size, run.device_generator)
+                if args.second_pass:
+                    update_statistics(run, model, images[: len(new_images)])
                 trainer.step(images, new_images, labels, stored_logits)
                 offered += len(new_images)
 
@@ -334,6 +347,20 @@ def buffer_size(args: Continual, data: Dataset) -> int:
     return size
 
 
+def unread_settings(args: Continual, size: int) -> list[str]:
+    unread = []
+    if args.strategy in ("sgd", "joint"):
+        unread.append("buffer")
+    if args.strategy != "derpp":
+        unread += ["der_alpha", "der_beta"]
+    method = REGISTRY[args.method]
+    has_own_loss = method.loss is not Method.loss
+    may_align = issubclass(method, ExLG) or (has_own_loss and args.align_replay)
+    if not (size and may_align):
+        unread.append("align_replay")
+    return unread
+
+
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     data = dataset_from(flags)
@@ -344,22 +371,10 @@ def main(argv: list[str] | None = None) -> Run:
     tests = [task.test for task in tasks]
     size = buffer_size(args, data)
 
-    protocol: dict[str, Any] = {
-        "strategy": args.strategy,
-        "buffer": size,
-        "tasks": [task.name for task in tasks],
-        "by_domain": by_domain,
-    }
-    is_exlg = issubclass(REGISTRY[args.method], ExLG)
-    new_method_may_read_it = args.align_replay and args.method not in TRACED
-    if size and (is_exlg or new_method_may_read_it):
-        protocol["align_replay"] = args.align_replay
-    if args.strategy == "derpp":
-        protocol["der_alpha"] = args.der_alpha
-        protocol["der_beta"] = args.der_beta
+    found = {"buffer": size, "tasks": [task.name for task in tasks], "by_domain": by_domain}
+    unread = unread_settings(args, size)
     tag = f"{args.strategy}{size or ''}"
-
-    with training_run(args, "cl", data, train=trains, test=tests, protocol=protocol, tags=[tag]) as run:
+    with training_run(args, __file__, data, train=trains, test=tests, found=found, unread=unread, tags=[tag]) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=trains[0])
             stream = [concat(trains)] if args.strategy == "joint" else trains

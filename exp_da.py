@@ -9,6 +9,7 @@ Unlabelled images get the classifier's own argmax, renewed each pass, which feed
 """
 
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,21 +20,35 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from common.data import Dataset, Images, dataset_from, name_key
+from common.data import NAMES, Dataset, Images, concat, dataset_from, name_key
 from common.data.augment import augment
+from common.data.leaks import Learned, is_learned, unlearned
 from common.data.splits import at_most, class_size, held_out, listed, rank_in_class
-from common.errors import UserError, run_command
-from common.flags import experiment_parser
+from common.errors import UserError, note, run_command
+from common.flags import as_baseline, experiment_parser
 from common.losses import IGNORE
-from common.methods import REGISTRY, Outputs, method_settings
+from common.methods import REGISTRY, Outputs
 from common.model import Classifier, load_model
 from common.ranks import rank
 from common.recipes import Recipe, settings_from
 from common.records import Metrics
 from common.report import print_table
 from common.runs import Run, finish, show, weights_hash
+from common.runs.keys import settings_config
 from common.scoring import accuracy, outputs_of
-from common.settings import Settings, flag, non_negative, positive, positive_int, replaced, share, unit, whole
+from common.settings import (
+    Settings,
+    flag,
+    non_negative,
+    positive,
+    positive_int,
+    replaced,
+    setting,
+    share,
+    unit,
+    unkeyed,
+    whole,
+)
 from common.train import Learner, cycled, feed_for, fill_caches, new_learner, training, training_run
 
 
@@ -44,20 +59,20 @@ class Adaptation(Settings):
     target: str | None = flag(help="adapt to this domain: its images are the unlabelled set")
     label_ratio: float | None = flag(type=share, help="semi-supervised, with this share of each class labelled")
     labels_per_class: int | None = flag(type=positive_int, help="semi-supervised, with so many labels a class")
-    labelled_list: Path | None = flag(type=Path, metavar="FILE", help="semi-supervised: an image's path a line")
-    unlabelled_list: Path | None = flag(type=Path, metavar="FILE", help="default: the other training images")
-    steps: int = flag(type=whole(1, 10_000_000), help="how long to train, in place of --epochs")
-    lambda_u: float = flag(type=non_negative, default=1.0, help="the weight of the unlabelled images' loss")
+    labelled_list: Path | None = unkeyed(type=Path, metavar="FILE", help="semi-supervised: an image's path a line")
+    unlabelled_list: Path | None = unkeyed(type=Path, metavar="FILE", help="default: the other training images")
+    steps: int | None = flag(type=whole(1, 10_000_000), help="how long to train, in place of --epochs")
+    lambda_u: float = flag(type=non_negative, default=1.0, old=0, help="the weight of the unlabelled images' loss")
     pseudo_ce: bool = flag(action="store_true", help="cross-entropy on confident pseudo-labels, for any method")
-    pseudo_threshold: float = flag(type=unit, default=0.95, metavar="P", help="for --pseudo-ce (default: 0.95)")
+    pseudo_threshold: float = flag(type=unit, default=0.95, old=0, metavar="P", help="for --pseudo-ce (default: 0.95)")
     teacher: str | None = flag(metavar="BACKBONE", help="distil from this backbone, trained on the same labels")
     temperature: float = flag(type=positive, default=4.0, help="of distillation")
     lambda_kd: float = flag(type=non_negative, default=1.0, help="the weight of distillation")
     views: int  # of each image in a step
     ten_crop: bool  # whether a test image is scored by the mean of ten crops
     evaluations: int  # how often the test images are scored in training
-    usual_labels: Any  # semi-supervised, where no flag chooses the labels
-    unlabelled_images: str | None  # semi-supervised: the "rest" of the training images, or "all"
+    usual_labels: Any = setting(keyed=False)  # semi-supervised, where no flag chooses the labels
+    unlabelled_images: str | None = setting(keyed=False)  # semi-supervised: the "rest" of the training images, or "all"
 
 
 parse = experiment_parser(__doc__, Adaptation).parse_args
@@ -148,6 +163,7 @@ SMALL_DIGITS: Recipe = {
     "head_lr_scale": 1,
 }
 
+OF_THE_STUDENT = ("teacher", "temperature", "lambda_kd", "lambda_u", "pseudo_ce", "pseudo_threshold")
 LEAST_EPOCH_STEPS = 50  # where only labelled images are read
 
 
@@ -156,7 +172,10 @@ def settings_for(flags: Namespace, data: Dataset, source: str | None) -> Adaptat
     if flags.freeze or flags.augment == "none":
         paper |= NO_AUGMENTATION
     small = SMALL_DIGITS if flags.dataset == "digits" else SMALL
-    return settings_from(flags, Adaptation, paper=paper, small=small)
+    if flags.epochs and not flags.steps:  # the number of images then decides the steps
+        paper["steps"] = None
+        small = small | {"steps": None}
+    return settings_from(replaced(flags, source=source), Adaptation, paper=paper, small=small)
 
 
 class Problem(NamedTuple):
@@ -217,7 +236,19 @@ def domain_problem(args: Adaptation, data: Dataset, source: str) -> Problem:
             raise UserError(f"domain {name!r} has no images in a split that this run needs: give it train and test")
 
     unlabelled = train[target] if target else labelled.take(torch.arange(0))
+    learned = [labelled, unlabelled] if args.val_fraction else [labelled]
+    tests = {name: without_learned(args, images, learned, name) for name, images in tests.items()}
     return Problem(labelled, hidden(unlabelled, args.limit), tests, {"source": source, "target": target})
+
+
+def without_learned(args: Adaptation, test: Images, trains: list[Images], name: str) -> Images:
+    """A picture or a unit may be in two domains. A benchmark's domains stay as they are given."""
+    learned = Learned(concat(trains).hashes, trains)
+    if args.dataset not in NAMES or args.val_fraction:
+        return unlearned(test, learned, f"domain {name!r}", "choose another --source")
+    if count := int(is_learned(test, learned).sum()):
+        note(f"{count:,} images of domain {name!r} show the same picture as a training image")
+    return test
 
 
 def semi_supervised_problem(args: Adaptation, data: Dataset) -> Problem:
@@ -250,6 +281,11 @@ def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor
     return temperature**2 * F.kl_div(student, teacher, reduction="batchmean", log_target=True)
 
 
+def resized(images: Tensor, size: int) -> Tensor:
+    """A teacher sees the student's views at its own size."""
+    return images if images.shape[-1] == size else F.interpolate(images, size, mode="bilinear", antialias=True)
+
+
 def pseudo_labels(logits: Tensor, threshold: float) -> Tensor:
     """Two columns: each image's guess, and the guess again if it is confident, or else IGNORE."""
     guess = logits.argmax(1)
@@ -269,7 +305,7 @@ def step_loss(
 ) -> Tensor:
     """Algorithm 1, summed over the views. The batch is each view of the labelled images, then of the unlabelled."""
     size = len(labels)
-    teacher_logits = teacher(labelled_views).split(size) if teacher else None
+    teacher_logits = teacher(resized(labelled_views, teacher.image_size)).split(size) if teacher else None
     terms = []
     for view in range(args.views):
         labelled = outputs.rows(view * size, (view + 1) * size)
@@ -317,27 +353,31 @@ def learn(
         state["confident"] = pseudo[:, 1]
     objective = partial(step_loss, args=args, learner=learner, teacher=teacher)
 
+    def batches(epoch: int, done: int = 0) -> Iterator[tuple[Tensor, ...]]:
+        order = cycled(len(labelled), args.batch_size, lengths[epoch], args.seed, epoch)
+        streams = [labelled.batches(order[done:])]
+        if unlabelled:
+            order = cycled(len(unlabelled), args.batch_size, lengths[epoch], args.seed, epoch, 1)
+            streams.append(unlabelled.batches(order[done:]))
+        for parts in zip(*streams):
+            copies = []
+            targets = []  # the labels, and then any guesses
+            for images, labels in parts:
+                copies += [images] * args.views
+                targets.append(labels)
+            views = augment(torch.cat(copies), args.augment, args.image_size, run.device_generator)
+            labelled_views = views[: args.views * args.batch_size]
+            yield views, labelled_views, *targets
+
     with training(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
         for epoch, done in trainer.epochs():
-            order = cycled(len(labelled), args.batch_size, lengths[epoch], args.seed, epoch)
-            streams = [labelled.batches(order[done:])]
-            if unlabelled:
-                if done == 0:  # otherwise the checkpoint had this epoch's
-                    pseudo.copy_(pseudo_labels(outputs_of(model, unlabelled), args.pseudo_threshold))
-                order = cycled(len(unlabelled), args.batch_size, lengths[epoch], args.seed, epoch, 1)
-                streams.append(unlabelled.batches(order[done:]))
-
-            for batches in zip(*streams):
-                copies = []
-                targets = []  # the labels, and then any guesses
-                for images, labels in batches:
-                    copies += [images] * args.views
-                    targets.append(labels)
-                views = augment(torch.cat(copies), args.augment, args.image_size, run.device_generator)
-                labelled_views = views[: args.views * args.batch_size]
-                trainer.step(views, labelled_views, *targets)
+            if unlabelled and done == 0:  # otherwise the checkpoint had this epoch's
+                pseudo.copy_(pseudo_labels(outputs_of(model, unlabelled), args.pseudo_threshold))
+            for batch in batches(epoch, done):
+                trainer.step(*batch)
 
             if is_scored(epoch, len(lengths), args.evaluations):
+                trainer.refit_statistics(batches(0))
                 for index, feed in enumerate(tests.values()):
                     scores[index] = accuracy(model, feed, args.ten_crop)
                 best.clamp_(min=scores.mean())
@@ -349,30 +389,22 @@ def learn(
     return {"accuracy": scores.mean().item(), "targets": dict(zip(tests, scores.tolist())), best_name: best.item()}
 
 
-def protocol_of(args: Adaptation, problem: Problem, lengths: list[int]) -> dict[str, Any]:
-    """This script's part of the run's key."""
-    protocol = {
-        **problem.settings,
-        "views": args.views,
-        "ten_crop": args.ten_crop,
-        "evaluations": args.evaluations,
-        "teacher": args.teacher,
-        "epochs": len(lengths),
-        "steps": sum(lengths),
-        "labelled_images": len(problem.labelled),
-    }
-    if problem.unlabelled:
-        protocol["lambda_u"] = args.lambda_u
-        protocol["pseudo_ce"] = args.pseudo_ce
-        if args.pseudo_ce and args.pseudo_threshold:
-            protocol["pseudo_threshold"] = args.pseudo_threshold
-    if args.teacher:
-        protocol["temperature"] = args.temperature
-        protocol["lambda_kd"] = args.lambda_kd
-    return protocol
+def unread_settings(args: Adaptation, problem: Problem) -> list[str]:
+    unread = [name for name in ("source", "target", "label_ratio", "labels_per_class") if name not in problem.settings]
+    if args.steps:
+        unread.append("epochs")
+    if not problem.unlabelled:
+        unread += ["pseudo_ce", "unlabelled_list"]
+    if not problem.unlabelled and args.lambda_u:
+        unread.append("lambda_u")
+    if not (problem.unlabelled and args.pseudo_ce):
+        unread.append("pseudo_threshold")
+    if not args.teacher:
+        unread += ["temperature", "lambda_kd"]
+    return unread
 
 
-def planned(flags: Namespace, args: Adaptation, problem: Problem) -> tuple[Problem, list[int]]:
+def planned(args: Adaptation, problem: Problem) -> tuple[Problem, list[int]]:
     """The images that the run uses, and the steps of each epoch.
 
     An epoch is a pass over the unlabelled images, or else over the labelled ones. A method that cannot use the
@@ -381,9 +413,7 @@ def planned(flags: Namespace, args: Adaptation, problem: Problem) -> tuple[Probl
     tests = {name: at_most(images, args.limit) for name, images in problem.tests.items()}
     problem = problem._replace(labelled=at_most(problem.labelled, args.limit), tests=tests)
     one_pass = max(1, len(problem.unlabelled or problem.labelled) // args.batch_size)
-    steps = args.steps
-    if args.epochs and not flags.steps:
-        steps = args.epochs * one_pass
+    steps = args.steps or args.epochs * one_pass
 
     has_unlabelled_loss = args.pseudo_ce or REGISTRY[args.method].learns_unlabelled
     if not (has_unlabelled_loss and args.lambda_u):
@@ -392,31 +422,33 @@ def planned(flags: Namespace, args: Adaptation, problem: Problem) -> tuple[Probl
     return problem, [min(length, steps - done) for done in range(0, steps, length)]
 
 
-def solved(flags: Namespace, data: Dataset, source: str | None) -> Run:
+def train_or_reuse(flags: Namespace, data: Dataset, source: str | None) -> Run:
     """The finished run from `source`, or the semi-supervised one if there is none."""
     args = settings_for(flags, data, source)
     problem = domain_problem(args, data, source) if source else semi_supervised_problem(args, data)
-    problem, lengths = planned(flags, args, problem)
+    problem, lengths = planned(args, problem)
     train = [problem.labelled, problem.unlabelled]
     test = list(problem.tests.values())
-    protocol = protocol_of(args, problem, lengths)
+    found = problem.settings | {"epochs": len(lengths), "steps": sum(lengths), "labelled_images": len(problem.labelled)}
+    unread = unread_settings(args, problem)
     tags = [source or f"{len(problem.labelled)}labels", args.target]
 
     teacher_folder = None
     if args.teacher:
         if args.freeze:
             raise UserError("--teacher needs to see the images, so it cannot go with --freeze: leave one out")
-        method_settings(args, data)  # bad descriptions are refused before the teacher trains
+        settings_config(args, data)  # bad descriptions are refused before the teacher trains
         if args.prepare:  # the program will end with the teacher's
             fill_caches(args, data, train, test)
-        plain = replaced(
-            flags, method="baseline", backbone=args.teacher, teacher=None, pseudo_ce=False, overwrite=False
-        )
-        teacher_folder = solved(plain, data, source).folder
-        protocol["teacher_hash"] = weights_hash(teacher_folder)
+        plain = replaced(flags, backbone=args.teacher, overwrite=False, keep_model=True)
+        plain = as_baseline(plain, Adaptation, *OF_THE_STUDENT)
+        teacher_folder = train_or_reuse(plain, data, source).folder
+        found["teacher_hash"] = weights_hash(teacher_folder)
         tags.append("distilled")
 
-    with training_run(args, "da", data, train=train, test=test, protocol=protocol, tags=tags) as run:
+    if args.target and problem.unlabelled and not args.val_fraction and not data.official_split:
+        note(f"this run learns from the images that it is scored on, without their labels: {args.target} has no split")
+    with training_run(args, __file__, data, train=train, test=test, found=found, unread=unread, tags=tags) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=problem.labelled)
             finish(run, learn(run, learner, problem, lengths, teacher_folder))
@@ -436,7 +468,7 @@ def print_matrix(runs: list[Run], domains: list[str]) -> None:
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     data = dataset_from(flags)
-    runs = [show(solved(flags, data, source)) for source in sources(flags, data)]
+    runs = [show(train_or_reuse(flags, data, source)) for source in sources(flags, data)]
     if len(runs) > 1 and rank() == 0:
         print_matrix(runs, list(data.domains))
     return runs[-1]

@@ -7,14 +7,18 @@ exp_ood.py, exp_texture.py, exp_pgd.py and `langguide compare` train with this f
 """
 
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from torch import Tensor
+
 from common.data import Dataset, Images, dataset_from
 from common.data.augment import augment
-from common.data.splits import at_most, class_size, held_out, rank_in_class
+from common.data.leaks import split_off
+from common.data.splits import at_most, class_size, held_out, parted, rank_in_class
 from common.errors import UserError, note, run_command
 from common.flags import experiment_parser
 from common.model import Classifier
@@ -25,7 +29,7 @@ from common.runs import Run, finish, show
 from common.runs.inputs import save_predictions
 from common.scoring import outputs_of, scores_of
 from common.scoring.maps import activation_maps, examples, overlay
-from common.settings import Settings, flag, replaced, share
+from common.settings import Settings, flag, narrowed, part, replaced, share
 from common.train import Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
 
 
@@ -33,12 +37,7 @@ class Classification(Settings):
     """sample efficiency"""
 
     fraction: float = flag(type=share, default=1.0, help="train on this fixed share of each class")
-
-
-class Test(Classification):
-    """the model under test"""
-
-    model: Path | None = flag(type=Path, metavar="RUN", help="test this run's model, whatever its settings")
+    tune_fraction: float | None = flag(type=part, old=None, metavar="F", help="hold out and score F of what is left")
 
 
 parse = experiment_parser(__doc__, Classification).parse_args
@@ -119,10 +118,12 @@ def first_of_each_class(data: Dataset, images: Images, fraction: float) -> Image
 
 
 def selected(args: Classification, data: Dataset) -> Dataset:
-    """The dataset, cut to the images that --val-fraction, --fraction and --limit select."""
+    """The dataset, cut to the images that --val-fraction, --fraction, --limit and --tune-fraction select."""
     train, test = held_out(args, data.train, data.test)
-    train = first_of_each_class(data, train, args.fraction)
-    return replace(data, train=at_most(train, args.limit), test=at_most(test, args.limit))
+    train = at_most(first_of_each_class(data, train, args.fraction), args.limit)
+    if args.tune_fraction:
+        train, test = parted(train, split_off(train, args.tune_fraction), "--tune-fraction")
+    return replace(data, train=train, test=at_most(test, args.limit))
 
 
 def setup(flags: Namespace, kind: type[C]) -> tuple[C, Dataset]:
@@ -135,19 +136,24 @@ def learn(run: Run, learner: Learner, train: Images) -> None:
     args = run.args
     feed = feed_for(learner.model, train, run.precision)
     lengths = [steps_in_epoch(len(feed), args.batch_size)] * args.epochs
+
+    def batches(epoch: int, done: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        order = shuffled(len(feed), args.batch_size, args.seed, epoch)
+        for images, labels in feed.batches(order[done:]):
+            yield augment(images, args.augment, args.image_size, run.device_generator), labels
+
     with training(run, learner, objective=learner.loss, lengths=lengths) as trainer:
         for epoch, done in trainer.epochs():
-            order = shuffled(len(feed), args.batch_size, args.seed, epoch)
-            for images, labels in feed.batches(order[done:]):
-                images = augment(images, args.augment, args.image_size, run.device_generator)
+            for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
             trainer.end_epoch()
+        trainer.refit_statistics(batches(args.epochs))
 
 
 def score(run: Run, model: Classifier, data: Dataset) -> Metrics:
     predicted = outputs_of(model, feed_for(model, data.test)).argmax(1)
     save_predictions(run.folder, predicted)
-    return scores_of(predicted, data.test, data.groups)
+    return scores_of(predicted, data.test, data)
 
 
 def draw_activations(path: Path, run: Run, model: Classifier, data: Dataset) -> None:
@@ -159,33 +165,32 @@ def draw_activations(path: Path, run: Run, model: Classifier, data: Dataset) -> 
     sheet(path, rows, captions, f"{run.args.method}, {run.args.backbone}")
 
 
-def trained(args: C, data: Dataset, keeps_model: bool = True) -> Run[C]:
+def train_or_reuse(args: Classification, data: Dataset) -> Run[Classification]:
     """The finished run with these settings, trained now if it is missing, or lacks a model that it should keep."""
-    protocol = {"fraction": args.fraction}
     tags = [f"{100 * args.fraction:g}pct"] if args.fraction < 1 else []
-    with training_run(args, "iid", data, train=[data.train], test=[data.test], protocol=protocol, tags=tags) as run:
+    with training_run(args, __file__, data, train=[data.train], test=[data.test], tags=tags) as run:
         if not run.is_finished:
-            run.keeps_model = keeps_model
             learner = new_learner(run, data, labelled=data.train)
             learn(run, learner, data.train)
             if not args.freeze:  # a frozen backbone's are the same in every run
                 run.figures["activations.png"] = partial(draw_activations, run=run, model=learner.model, data=data)
             finish(run, score(run, learner.model, data))
 
-    if keeps_model and args.freeze and not (run.folder / "model.json").exists():
+    if args.keep_model and not (run.folder / "model.json").exists():
         note("that run kept no model: training it again")
-        return trained(replaced(args, overwrite=True), data)
+        return train_or_reuse(replaced(args, overwrite=True), data)
     return run
 
 
-def reused(args: Classification, data: Dataset) -> Path:
-    """The folder of the model for another script to test. Its --overwrite repeats the test, and never the training."""
-    return trained(replaced(args, overwrite=False), data).folder
+def model_folder(args: Classification, data: Dataset) -> Path:
+    """The model for another script to test. Its --overwrite repeats the test, and never the training."""
+    training = replaced(narrowed(args, Classification), overwrite=False, keep_model=True)
+    return train_or_reuse(training, data).folder
 
 
 def main(argv: list[str] | None = None) -> Run:
     args, data = setup(parse(argv), Classification)
-    return show(trained(args, data))
+    return show(train_or_reuse(args, data))
 
 
 if __name__ == "__main__":

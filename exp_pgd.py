@@ -22,26 +22,26 @@ from common.data import Images
 from common.data.augment import eval_views
 from common.data.splits import at_most
 from common.errors import run_command
-from common.flags import experiment_parser
+from common.flags import as_baseline, experiment_parser
 from common.model import Classifier, load_model
 from common.plots import curves
 from common.records import Metrics
-from common.runs import Run, finish, show, tested_model, testing_run, weights_hash
+from common.runs import Run, Tested, finish, load_tested, show, testing_run, weights_hash
 from common.scoring import batch_size, percent
-from common.settings import count, flag, non_negative, positive, positive_int, replaced
+from common.settings import Testing, count, flag, non_negative, positive, positive_int, replaced, unkeyed
 from common.train import Feed
 from common.train.progress import warn_of_hours
 
 
-class Attack(exp_iid.Test):
+class Attack(Testing, exp_iid.Classification):
     """the attack"""
 
-    eps: list[float] = flag(type=non_negative, nargs="+", default=[0.25, 0.5, 1, 2, 4, 8], help="in 255ths")
+    eps: list[float] = flag(type=non_negative, nargs="+", default=[0.25, 0.5, 1.0, 2.0, 4.0, 8.0], help="in 255ths")
     steps: int = flag(type=positive_int, default=10, help="default: 10")
-    step_size: float = flag(type=positive, default=0.003, help="on pixels in [0,1]")
+    step_size: float | None = flag(type=positive, help="on pixels in [0,1] (default: 2.5 eps / steps)")
     restarts: int = flag(type=positive_int, default=1, help="random starts; an image must survive all")
-    transfer: bool = flag(action="store_true", help="also attack with the baseline's adversarial images")
-    attack_images: int | None = flag(type=count, metavar="N", help="0 means all (default; small: 500)")
+    transfer: bool = unkeyed(action="store_true", help="also attack with the baseline's adversarial images")
+    attack_images: int | None = unkeyed(type=count, metavar="N", help="0 means all (default; small: 500)")
 
 
 parse = experiment_parser(__doc__, Attack).parse_args
@@ -70,6 +70,7 @@ def robust_accuracy(run: Run[Attack], model: Classifier, source: Classifier, fee
     args = run.args
     generator = run.device_generator.manual_seed(args.seed)  # a strength's result does not depend on the others
     restarts = args.restarts if eps else 0
+    step_size = args.step_size or 2.5 * eps / 255 / args.steps  # crosses the ball from any start (Madry et al., 2018)
     at_once = min(batch_size(model), batch_size(source, backward=eps > 0))
     hits = []
     for batch, labels in feed.in_order(at_once):
@@ -78,7 +79,7 @@ def robust_accuracy(run: Run[Attack], model: Classifier, source: Classifier, fee
         for _ in range(restarts):
             rows = right.nonzero()[:, 0]  # only these are still worth attacking
             if len(rows):
-                attacked = pgd(source, images[rows], labels[rows], eps / 255, args.steps, args.step_size, generator)
+                attacked = pgd(source, images[rows], labels[rows], eps / 255, args.steps, step_size, generator)
                 right[rows] = model(attacked).argmax(1) == labels[rows]
         hits.append(right)
     return percent(torch.cat(hits))
@@ -109,37 +110,32 @@ def draw_curves(path: Path, metrics: Metrics, title: str) -> None:
     curves(path, lines, "eps (/255)", title)
 
 
-def baseline_folder(flags: Namespace) -> Path:
+def baseline_folder(flags: Namespace, tested: Tested) -> Path:
     """The model whose adversarial images --transfer uses. A baseline is attacked by the baseline of the next seed."""
-    seed = flags.seed + 1 if flags.method == "baseline" else flags.seed
-    args, data = exp_iid.setup(replaced(flags, method="baseline", seed=seed), Attack)
-    return exp_iid.reused(args, data)
+    config = tested.record["config"]
+    seed = config["seed"] + 1 if config["method"] == "baseline" else config["seed"]
+    args, data = exp_iid.setup(as_baseline(replaced(flags, seed=seed), Attack), Attack)
+    return exp_iid.model_folder(args, data)
 
 
 def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     args, data = exp_iid.setup(flags, Attack)
+    tested = load_tested(args.model or exp_iid.model_folder(args, data), args, data, trains_another=args.transfer)
+    model = tested.model
     limit = args.attack_images
     if limit is None:
         limit = SMALL_ATTACK_IMAGES if args.preset == "small" else 0
-    test = at_most(data.test, limit)
-    protocol: dict[str, Any] = {
-        "steps": args.steps,
-        "step_size": args.step_size,
-        "restarts": args.restarts,
-        "eps": [float(eps) for eps in args.eps],
-        "test_images": len(test),
-        "full_dataset": not limit,
-    }
+    test = at_most(tested.test, limit)
+
+    found: dict[str, Any] = {"test_images": len(test), "full_dataset": not limit}
     baseline = None
     if args.transfer and not args.prepare:
-        baseline = baseline_folder(flags)
-        protocol["transfer_from"] = baseline.name
-        protocol["transfer_hash"] = weights_hash(baseline)
+        baseline = baseline_folder(flags, tested)
+        found["transfer_from"] = baseline.name
+        found["transfer_hash"] = weights_hash(baseline)
 
-    folder = args.model or exp_iid.reused(args, data)
-    model = tested_model(folder, data)
-    with testing_run(args, "pgd", data, model_folder=folder, protocol=protocol) as run:
+    with testing_run(args, __file__, data, tested, found=found) as run:
         if not run.is_finished:
             metrics = attack(run, model.to(run.device), test, baseline)
             title = f"PGD-{args.steps}: {model.spec['method']} on {data.name}"

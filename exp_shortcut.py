@@ -8,9 +8,9 @@ women and non-blond men only. Any other dataset gets a tint for each class in tr
 """
 
 from argparse import Namespace
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ from common.plots import sheet
 from common.recipes import Recipe, settings_from
 from common.records import Metrics
 from common.runs import Run, finish, show
-from common.scoring import batch_size, percent, scores
+from common.scoring import batch_size, outputs_of, percent, scores_of
 from common.scoring.maps import examples, grad_cam, overlay
 from common.settings import Settings, flag, non_negative
 from common.train import Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
@@ -36,6 +36,7 @@ class Shortcut(Settings):
 
     tint: float = flag(type=non_negative, help="what a tint's channels sum to (default: 1/3; digits: 0.1)")
     test_part: str = flag(choices=["all", "tune", "rest"], default="all", help="tune is a fixed fifth of each group")
+    tinted: bool  # where the data has no groups
 
 
 parse = experiment_parser(__doc__, Shortcut).parse_args
@@ -54,16 +55,18 @@ PAPER: Recipe = {
     "schedule": "cosine",
     "head_lr_scale": 1,
     "lambda_align": 15.0,
-    "tint": 1 / 3,  # not used where there are groups
+    "tint": 1 / 3,
     "concept_lm": "bert-large",  # BorLan's, from its own paper
     "lambda_s": 1.0,
 }
 GROUPED: Recipe = {  # Skewed-CelebA
+    "tinted": False,
     "image_size": 96,
     "augment": "none",
     "rates": {"baseline": 0.1, "exlg": 0.03, "imlg": 1e-4},
 }
 TINTED: Recipe = {  # Tinted-CIFAR10
+    "tinted": True,
     "image_size": 32,
     "augment": "crop-flip",
     "rates": {"baseline": 0.1, "exlg": 0.1, "imlg": 0.003},
@@ -107,6 +110,12 @@ def settings_for(flags: Namespace, data: Dataset) -> Shortcut:
     return settings_from(flags, Shortcut, paper=PAPER | TINTED, small=SMALL | SMALL_TINTED)
 
 
+def selected(args: Shortcut, data: Dataset) -> tuple[Images, Images]:
+    """The training and test images that --val-fraction, --test-part and --limit select."""
+    train, test = held_out(args, data.train, data.test)
+    return at_most(train, args.limit), at_most(part_of(test, args.test_part), args.limit)
+
+
 def class_tints(classes: int, strength: float) -> Tensor:
     """A colour for each class, whose channels sum to `strength`. Classes past the tenth get fixed random ones."""
     extra = torch.rand(max(0, classes - len(TINTS)), 3, generator=torch.Generator().manual_seed(0))
@@ -118,27 +127,33 @@ def tint(images: Tensor, colours: Tensor) -> Tensor:
     return (images + colours[:, :, None, None]).clamp(0, 1)
 
 
-def learn(run: Run[Shortcut], learner: Learner, train: Images, tinted: bool) -> None:
+def learn(run: Run[Shortcut], learner: Learner, train: Images) -> None:
     args = run.args
     colours = class_tints(len(learner.model.classes), args.tint).to(run.device)
     feed = feed_for(learner.model, train, run.precision)
     lengths = [steps_in_epoch(len(feed), args.batch_size)] * args.epochs
+
+    def batches(epoch: int, done: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        order = shuffled(len(feed), args.batch_size, args.seed, epoch)
+        for images, labels in feed.batches(order[done:]):
+            images = augment(images, args.augment, args.image_size, run.device_generator)
+            if args.tinted:
+                images = tint(images, colours[labels])
+            yield images, labels
+
     with training(run, learner, objective=learner.loss, lengths=lengths) as trainer:
         for epoch, done in trainer.epochs():
-            order = shuffled(len(feed), args.batch_size, args.seed, epoch)
-            for images, labels in feed.batches(order[done:]):
-                images = augment(images, args.augment, args.image_size, run.device_generator)
-                if tinted:
-                    images = tint(images, colours[labels])
+            for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
             trainer.end_epoch()
+        trainer.refit_statistics(batches(args.epochs))
 
 
-def tested(run: Run[Shortcut], model: Classifier, data: Dataset, test: Images, tinted: bool) -> Metrics:
+def score(run: Run[Shortcut], model: Classifier, data: Dataset, test: Images) -> Metrics:
     """The papers' accuracy is on plain images. Beside it, that on tinted ones shows what the shortcut costs."""
     feed = feed_for(model, test)
-    metrics = scores(model, feed, data.groups)
-    if tinted:
+    metrics = scores_of(outputs_of(model, feed).argmax(1), test, data)
+    if run.args.tinted:
         colours = class_tints(len(data.classes), run.args.tint).to(run.device)
         hits = []
         for images, labels in feed.in_order(batch_size(model)):
@@ -165,26 +180,19 @@ def main(argv: list[str] | None = None) -> Run:
     flags = parse(argv)
     data = dataset_from(flags)
     args = settings_for(flags, data)
-    tinted = not data.groups
-    if tinted and args.freeze:
+    if args.tinted and args.freeze:
         raise UserError("--freeze computes features once, before any tint: use --pretrained, or a dataset with groups")
 
-    train, test = held_out(args, data.train, data.test)
-    train = at_most(train, args.limit)
-    test = at_most(part_of(test, args.test_part), args.limit)
-
-    protocol: dict[str, Any] = {"tinted": tinted, "test_part": args.test_part}
-    if tinted:
-        protocol["tint"] = args.tint
-    tags = ["tinted"] if tinted else []
-
-    with training_run(args, "shortcut", data, train=[train], test=[test], protocol=protocol, tags=tags) as run:
+    train, test = selected(args, data)
+    unread = [] if args.tinted else ["tint"]
+    tags = ["tinted"] if args.tinted else []
+    with training_run(args, __file__, data, train=[train], test=[test], unread=unread, tags=tags) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=train)
-            learn(run, learner, train, tinted)
+            learn(run, learner, train)
             model = learner.model
             run.figures["gradcam.png"] = partial(draw_grad_cam, run=run, model=model, data=data, test=test)
-            finish(run, tested(run, model, data, test, tinted))
+            finish(run, score(run, model, data, test))
     return show(run)
 
 

@@ -10,7 +10,6 @@ import pickle
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +19,7 @@ import exp_iid
 from common.data import Dataset, Images, find_images, load_test_folder, read_image
 from common.data.augment import eval_views
 from common.data.benchmarks.download import download_file
+from common.data.leaks import unlearned
 from common.data.splits import at_most, shared_classes
 from common.errors import UserError, note, run_command
 from common.files import checksum, file_hash, tensor_digest
@@ -27,22 +27,22 @@ from common.flags import experiment_parser
 from common.model import Classifier
 from common.plots import curves, sheet
 from common.records import Metrics
-from common.runs import Run, finish, show, tested_model, testing_run
+from common.runs import Run, Tested, finish, load_tested, show, testing_run
 from common.scoring import accuracy, batch_size, percent
 from common.scoring.maps import examples
-from common.settings import flag, unit
+from common.settings import Testing, flag, unit, unkeyed
 from common.train import Feed, feed_for
 
 Stylizer = Callable[[Tensor, Tensor, float], Tensor]  # content, style, alpha
 
 
-class Texture(exp_iid.Test):
+class Texture(Testing, exp_iid.Classification):
     """styles"""
 
     alphas: list[float] = flag(type=unit, nargs="+", default=[0.2, 0.5, 0.7], help="strengths, from 0 to 1")
     stylizer: str | None = flag(choices=["adain", "fourier"], help="adain's weights are kept in DATA/adain")
-    styles: Path | None = flag(type=Path, metavar="DIR", help="style images (fourier can do without)")
-    stylized: list[str] | None = flag(nargs="+", metavar="DIR", help="class folders that are stylised already")
+    styles: Path | None = unkeyed(type=Path, metavar="DIR", help="style images (fourier can do without)")
+    stylized: list[str] | None = flag(nargs="+", old=None, metavar="DIR", help="class folders, stylised already")
 
 
 parse = experiment_parser(__doc__, Texture).parse_args
@@ -154,9 +154,10 @@ def stylized_samples(
     return rows
 
 
-def finish_with_figures(run: Run, model: Classifier, data: Dataset, stylized: Metrics, rows: dict[str, Tensor]) -> None:
-    clean = accuracy(model, feed_for(model, data.test))
-    title = f"{data.name}, {run.config['stylizer']} stylizer"
+def finish_with_figures(run: Run, tested: Tested, stylized: Metrics, rows: dict[str, Tensor]) -> None:
+    model = tested.model
+    clean = accuracy(model, feed_for(model, tested.test))
+    title = f"{run.config['dataset']}, {run.config['stylizer']} stylizer"
     no_captions = [""] * min(len(row) for row in rows.values())
     line = {model.spec["method"]: {"clean": clean, **stylized}}
     run.figures["samples.png"] = partial(sheet, rows=rows, columns=no_captions, title=title)
@@ -170,43 +171,40 @@ def run_with_stylizer(args: Texture, data: Dataset) -> Run:
         raise UserError("AdaIN needs --styles DIR, a folder of paintings; --stylizer fourier can do without")
     styles = style_images(args.styles, args.image_size)
     stylize = adain(args.data / "adain") if name == "adain" else fourier
-    protocol: dict[str, Any] = {
-        "stylizer": name,
-        "alphas": args.alphas,
-        "style_images": len(styles),
-        "styles_hash": tensor_digest(styles),
-    }
+    found = {"stylizer": name, "style_images": len(styles), "styles_hash": tensor_digest(styles)}
+    inputs = {}
     if name == "adain":
-        protocol["adain_hash"] = [file_hash(args.data / "adain" / file) for file in ADAIN_SHA256]
+        inputs["adain_hash"] = [file_hash(args.data / "adain" / file) for file in ADAIN_SHA256]
 
-    folder = args.model or exp_iid.reused(args, data)
-    model = tested_model(folder, data)
-    with testing_run(args, "texture", data, model_folder=folder, protocol=protocol) as run:
+    tested = load_tested(args.model or exp_iid.model_folder(args, data), args, data)
+    with testing_run(args, __file__, data, tested, found=found, inputs=inputs) as run:
         if not run.is_finished:
-            model.to(run.device)
-            feed = Feed(model.as_input(data.test), model.spec["stored_size"], run.device)
+            model = tested.model.to(run.device)
+            feed = Feed(model.as_input(tested.test), model.spec["stored_size"], run.device)
             stylized = stylized_accuracy(run, model, feed, styles, stylize)
-            rows = stylized_samples(run, model, data.test, styles, stylize)
-            finish_with_figures(run, model, data, stylized, rows)
+            rows = stylized_samples(run, model, tested.test, styles, stylize)
+            finish_with_figures(run, tested, stylized, rows)
     return run
 
 
 def run_on_ready_made(args: Texture, data: Dataset, paths: list[str]) -> Run:
     others = {path: load_test_folder(path, args.data, args.skip_unreadable) for path in paths}
     names_differ = len({other.name for other in others.values()}) == len(others)
-    sets = {}
-    for path, other in others.items():
-        sets[other.name if names_differ else path] = at_most(shared_classes(other, data, path), args.limit)
-    protocol = {"stylizer": "ready-made", "stylized": {name: images.fingerprint for name, images in sets.items()}}
+    shared = {path: shared_classes(other, data, path) for path, other in others.items()}
 
-    folder = args.model or exp_iid.reused(args, data)
-    model = tested_model(folder, data)
-    with testing_run(args, "texture", data, model_folder=folder, protocol=protocol) as run:
+    tested = load_tested(args.model or exp_iid.model_folder(args, data), args, data)
+    sets = {}
+    for path, images in shared.items():
+        name = others[path].name if names_differ else path
+        sets[name] = at_most(unlearned(images, tested.learned, path), args.limit)
+    found = {"stylizer": "ready-made", "stylized": {name: images.fingerprint for name, images in sets.items()}}
+    unread = ["alphas", "stylizer", "styles", "seed"]
+    with testing_run(args, __file__, data, tested, found=found, unread=unread) as run:
         if not run.is_finished:
-            model.to(run.device)
+            model = tested.model.to(run.device)
             stylized = {name: accuracy(model, feed_for(model, images)) for name, images in sets.items()}
             rows = {name: examples(model, images, args.seed)[0].cpu() for name, images in sets.items()}
-            finish_with_figures(run, model, data, stylized, rows)
+            finish_with_figures(run, tested, stylized, rows)
     return run
 
 

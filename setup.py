@@ -22,6 +22,6 @@ class BuildPackage(build_py):
 setup(
     packages=["langguide", *(f"langguide.{name}" for name in find_packages("common"))],
     package_dir={"langguide": "common"},
-    package_data={"": ["*.json", "*.html", "py.typed", "descriptions/*.json"]},
+    package_data={"": ["*.json", "*.toml", "*.html", "py.typed", "descriptions/*.json"]},
     cmdclass={"build_py": BuildPackage},
 )

@@ -113,7 +113,7 @@ def shortcut_scores(problem: Problem, data: Dataset, hair: Tensor) -> dict[str, 
         "fit": fit_head(pool, labels, text),
         "fit --ignore": fit_head(pool, labels, text, ignore=hair),
     }
-    return {arm: scores_of(head(tested).argmax(1), data.test, data.groups) for arm, head in heads.items()}
+    return {arm: scores_of(head(tested).argmax(1), data.test, data) for arm, head in heads.items()}
 
 
 def main() -> None:

@@ -1,12 +1,12 @@
 """From the settings classes to an argparse parser."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from inspect import get_annotations
 from typing import Any
 
 from .cli import Parser
-from .methods import REGISTRY
-from .settings import Section, Settings, fields_of
+from .methods import REGISTRY, borrowable, method_flags
+from .settings import Section, Settings, Testing, default_of, fields_of, replaced
 
 USUAL = ("dataset", "preset", "data", "seed", "out")  # the flags that --help leads with
 
@@ -27,7 +27,7 @@ def add_flags(parser: ArgumentParser, kind: type[Section]) -> None:
     group = parser.add_argument_group(kind.__doc__)
     declared_here = get_annotations(kind)
     for name, setting in fields_of(kind).items():
-        if setting.metadata and name in declared_here and name not in USUAL:
+        if "flag" in setting.metadata and name in declared_here and name not in USUAL:
             group.add_argument(flag_name(name), **setting.metadata["flag"])
 
 
@@ -48,4 +48,13 @@ def flag_parser(doc: str | None, kind: type[Settings], **options: Any) -> Argume
 def experiment_parser(doc: str | None, kind: type[Settings]) -> ArgumentParser:
     parser = flag_parser(doc, kind)
     parser.add_argument("--show-settings", action="store_true", help="print each setting and its source, and stop")
+    if issubclass(kind, Testing):
+        parser.set_defaults(seed=None)  # with --model, it is the model's
     return parser
+
+
+def as_baseline(flags: Namespace, kind: type[Settings], *also: str) -> Namespace:
+    """The same flags for the baseline: without the language's and the methods', and without those named `also`."""
+    declared = fields_of(kind) | method_flags()
+    left_out = {name: default_of(declared[name]) for name in [*borrowable(), *also]}
+    return replaced(flags, method="baseline", **left_out)

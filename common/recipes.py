@@ -4,21 +4,21 @@ The settings are laid down in layers, and each overrides those before it:
 the paper's recipe, the small preset, what a pretrained backbone needs, the method, the optimiser, the flags.
 """
 
-import sys
 from argparse import Namespace
 from typing import Any, NamedTuple
 
 from .errors import UserError, note, printable
 from .methods import REGISTRY, method_flags
-from .model.backbones import own_size, pretrained_name, source_of
-from .settings import S, Settings, fields_of
+from .model.backbones import WEIGHTS, own_size, pretrained_name, source_of
+from .records import read_record
+from .settings import S, Settings, Testing, default_of, fields_of
 
 Recipe = dict[str, Any]
 
 # AdamW's other settings, from the authors' released code.
 ADAMW: Recipe = {
     "betas": (0.9, 0.98),
-    "eps": 1e-6,
+    "adamw_eps": 1e-6,
 }
 
 # The project's own choices, for a pretrained backbone under a recipe that was made for training from scratch.
@@ -102,7 +102,7 @@ def lay_optimiser(choices: Choices, flags: Namespace) -> None:
     """A recipe's `rates` has a learning rate for each of baseline, exlg and imlg, as the paper's tables do.
 
     AdamW always takes imlg's, so `--optimizer adamw` is the baseline under ImLG's optimiser. It also takes whatever
-    the recipe has under `adamw`.
+    the recipe has under `with_adamw`.
     """
     so_far = values_of(choices) | given(flags)
     if so_far["backbone"].startswith("vit") and not so_far["pretrained"]:
@@ -112,60 +112,58 @@ def lay_optimiser(choices: Choices, flags: Namespace) -> None:
     row = "imlg" if is_adamw else REGISTRY[flags.method].rate
     rates = choices["rates"]
     lay(choices, {"lr": rates.value[row]}, rates.source)
-    if is_adamw and "adamw" in choices:
-        lay(choices, choices["adamw"].value, choices["adamw"].source)
+    if is_adamw and "with_adamw" in choices:
+        lay(choices, choices["with_adamw"].value, choices["with_adamw"].source)
 
 
-def choose(flags: Namespace, paper: Recipe, small: Recipe) -> Choices:
-    """Every setting's value, and where it came from."""
-    refuse_conflicts(flags)
-    preset = preset_of(flags)
-    recipe: Choices = {}
-    lay(recipe, paper, "paper")
-    if preset == "small":
-        lay(recipe, small, "preset")
-    lay_backbone(recipe, flags)
-    lay(recipe, REGISTRY[flags.method].recipe(values_of(recipe) | given(flags)), "method")
-    lay_optimiser(recipe, flags)
-
+def usual_choices(flags: Namespace, kind: type[Settings], paper: Recipe, small: Recipe) -> Choices:
+    """What each setting is unless its own flag is given."""
     choices: Choices = {}
-    lay(choices, vars(flags), "default")
-    choices |= recipe
-    lay(choices, given(flags), "flag")
-
-    changed = [name for name in recipe if choices[name].value != recipe[name].value]
-    choices["changed"] = Choice(sorted(changed), "flag")
-    choices["preset"] = Choice(preset, choices["preset"].source)
-    if choices["pretrained"].value:
-        backbone = choices["backbone"]
-        choices["backbone"] = Choice(pretrained_name(backbone.value), backbone.source)
+    lay(choices, {name: default_of(declared) for name, declared in method_flags().items()}, "method")
+    lay(choices, {name: default_of(declared) for name, declared in fields_of(kind).items()}, "default")
+    lay(choices, {"method": "baseline", "preset": preset_of(flags)}, "default")
+    if issubclass(kind, Testing) and flags.model and (flags.model / "result.json").exists():
+        lay(choices, {"seed": read_record(flags.model / "result.json")["config"]["seed"]}, "model")
+    lay(choices, ADAMW | paper, "paper")
+    if preset_of(flags) == "small":
+        lay(choices, small, "preset")
+    lay_backbone(choices, flags)
+    lay(choices, REGISTRY[flags.method].recipe(values_of(choices) | given(flags)), "method")
+    lay_optimiser(choices, flags)
     return choices
 
 
-def print_choices(choices: Choices, kind: type[Settings]) -> None:
+class ShowSettings(SystemExit):
+    """Ends a script that was given --show-settings. `langguide verify` catches it, and so learns the settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+
+
+def print_settings(args: Settings, choices: Choices) -> None:
     """A line for each setting of the script and of the chosen method."""
-    of_script = fields_of(kind)
-    of_method = fields_of(REGISTRY[choices["method"].value].settings)
-    for name, setting in (of_script | of_method).items():
-        if name in ("changed", "method_flags"):
-            continue
-        value, source = choices[name]
-        options = setting.metadata.get("flag", {})
-        unset = False if options.get("action") == "store_true" else options.get("default")
-        if source == "flag" and value == ("baseline" if name == "method" else unset):
-            source = "default"  # argparse gave it that value
-        if source == "default" and name not in of_script:
-            source = "method"
-        print(printable(f"{name:<18} {value!s:<24} {source}"))
+    for name in fields_of(type(args)) | fields_of(REGISTRY[args.method].settings):
+        if name not in ("usual", "other_flags"):
+            source = "flag" if name in args.usual else choices[name].source
+            print(printable(f"{name:<18} {getattr(args, name)!s:<24} {source}"))
 
 
 def settings_from(flags: Namespace, kind: type[S], *, paper: Recipe, small: Recipe) -> S:
     """The settings of a run. `small` is what --preset small changes in `paper`. --show-settings ends the program."""
-    choices = choose(flags, paper, small)
+    refuse_conflicts(flags)
+    choices = usual_choices(flags, kind, paper, small)
+    usual = values_of(choices)
+    values = vars(flags) | usual | given(flags)
+    if values["pretrained"]:
+        values["backbone"] = pretrained_name(values["backbone"])
+        usual["backbone"] = WEIGHTS.get(usual["backbone"], usual["backbone"])
+
+    names = [name for name in vars(flags) | method_flags() if name != "show_settings"]
+    values["usual"] = {name: usual.get(name) for name in names if values[name] != usual.get(name)}
+    values["other_flags"] = {name: values[name] for name in names if name not in fields_of(kind)}
+    args = kind(**{name: values[name] for name in fields_of(kind)})
     if getattr(flags, "show_settings", False):
-        print_choices(choices, kind)
-        sys.exit()
-    values = values_of(choices)
-    of_script = fields_of(kind)
-    values["method_flags"] = {name: values[name] for name in method_flags() if name not in of_script}
-    return kind(**{name: values[name] for name in of_script})
+        print_settings(args, choices)
+        raise ShowSettings(args)
+    return args

@@ -1,4 +1,4 @@
-"""result.json: reading it, and showing its metrics. This needs no torch."""
+"""result.json: reading it, showing its metrics, and what to say beside them. This needs no torch."""
 
 from pathlib import Path
 from typing import Any
@@ -6,12 +6,18 @@ from typing import Any
 from .errors import UserError
 from .files import read_json
 
-FORMAT = 1
+FORMAT = 2
+SHORT_RUN = 500  # steps. Up to this many, BatchNorm's statistics are fitted again before a model is scored
+CELEBA_GROUPS = {"non-blond men": 7535, "blond women": 2480, "blond men": 180, "non-blond women": 9767}  # official
+
 Record = dict[str, Any]
 Metrics = dict[str, Any]
 
 
 def read_record(path: Path) -> Record:
+    """The record in today's format."""
+    from .old_records import from_format_1
+
     try:
         record = read_json(path)
     except ValueError as error:
@@ -20,10 +26,51 @@ def read_record(path: Path) -> Record:
         raise UserError(f"{path} is not a langguide record")
     if record["format"] > FORMAT:
         raise UserError(f"{path} has format {record['format']}, newer than this version reads: upgrade langguide")
-    shape = {"experiment": str, "config": dict, "metrics": dict, "env": dict}
+
+    shape: dict[str, type] = {"experiment": str, "config": dict, "metrics": dict, "env": dict}
+    if record["format"] == FORMAT:
+        shape |= {"changed": list, "inputs": dict}
     if not all(isinstance(record.get(key), kind) for key, kind in shape.items()):
         raise UserError(f"{path} is not a langguide record")
-    return record
+    try:
+        return record if record["format"] == FORMAT else from_format_1(record, path.parent)
+    except (ArithmeticError, AttributeError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error})") from None
+
+
+def weighted(metrics: Metrics, config: dict[str, Any]) -> Metrics:
+    """On CelebA, add the accuracy with the groups weighted as in the official test set. On a sample, it is the one
+    to compare with the paper's."""
+    groups = metrics.get("groups", {})
+    if config.get("dataset") != "celeba" or groups.keys() != CELEBA_GROUPS.keys():
+        return metrics
+    right = sum(groups[name] * size for name, size in CELEBA_GROUPS.items())
+    return metrics | {"weighted_accuracy": right / sum(CELEBA_GROUPS.values())}
+
+
+def chance_warning(record: Record, folder: Path) -> str | None:
+    """For an accuracy no more than two standard errors above that of always naming the largest class."""
+    accuracy = record["metrics"].get("accuracy")
+    guess = record["env"].get("guess")
+    images = record["config"].get("test_images")
+    if not isinstance(accuracy, int | float) or not isinstance(guess, int | float) or not 0 < guess < 100:
+        return None
+    error = (guess * (100 - guess) / images) ** 0.5 if isinstance(images, int) and images > 0 else 0
+    if accuracy > guess + 2 * error + 1e-9:
+        return None
+    return f"{folder.name} is at chance level: it scores {accuracy:.2f}, and guessing {guess:.2f}"
+
+
+def warnings_of(record: Record, folder: Path) -> list[str]:
+    """Why the run's number should not be taken as it stands."""
+    warnings = []
+    if "diverged" in record:
+        warnings.append(f"{folder.name} diverged, and counts as guessing: {record['diverged']}")
+    if at_chance := chance_warning(record, folder):
+        warnings.append(at_chance)
+    if outdated := record["env"].get("outdated"):
+        warnings.append(f"{folder.name} is outdated: {outdated}")
+    return warnings
 
 
 def metric_lines(metrics: dict[str, Any], indent: str = "  ") -> list[str]:

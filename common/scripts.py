@@ -1,23 +1,63 @@
-"""The experiment scripts as modules, for `compare`, which trains as exp_iid.py does."""
+"""The experiment scripts as modules, for the commands that build on them."""
 
+import io
 import re
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-PACKAGE = Path(__file__).resolve().parent
+from .errors import UserError, did_you_mean
+from .files import digest
+from .recipes import ShowSettings
+from .runs.environment import ROOT
+from .settings import Settings
+
+SOLVER = "solved"  # stands for a script, in an arm with no training loop
 
 
-def script(name: str) -> ModuleType:
-    """Such as "exp_iid". Installed, the scripts are in the package. In a checkout they are beside it."""
-    full_name = f"{__package__}.{name}"
-    if full_name in sys.modules or (PACKAGE / f"{name}.py").exists():
-        return import_module(full_name)
+def script_path(script: str) -> Path:
+    """`script` is a name such as "iid", or a file. Installed, ours are in the package. In a checkout, beside it."""
+    path = Path(script) if script.endswith(".py") else ROOT / f"exp_{script}.py"
+    if not path.is_file():
+        names = sorted(path.stem.removeprefix("exp_") for path in ROOT.glob("exp_*.py"))
+        raise UserError(f"the script {script} is not a file or one of: {', '.join(names)}{did_you_mean(script, names)}")
+    return path
 
-    # An editable install calls this package `langguide`, and a script that imported `common` would load it twice.
-    path = PACKAGE.parent / f"{name}.py"
-    source = re.sub(r"^from common\b", f"from {__package__}", path.read_text(encoding="utf-8"), flags=re.M)
-    module = sys.modules[full_name] = ModuleType(full_name)
+
+@cache
+def load_script(script: str) -> ModuleType:
+    """Scripts call this package `common` or `langguide`. Under the other name it would be loaded twice."""
+    path = script_path(script)
+    source = path.read_text(encoding="utf-8")
+    source = re.sub(r"^(from \w+ )?import exp_iid$", 'exp_iid = load_script("iid")', source, flags=re.M)
+    source = re.sub(r"^from (common|langguide)\b", f"from {__package__}", source, flags=re.M)
+    name = f"{__package__}.script_{digest(path)}"
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(__file__=str(path), load_script=load_script)
+    sys.path.append(str(path.resolve().parent))  # for a user's modules beside it
     exec(compile(source, path, "exec"), vars(module))
     return module
+
+
+def command_of(script: str) -> list[str]:
+    if script == SOLVER:
+        return [sys.executable, "-m", f"{__package__}.claims.{SOLVER}"]
+    return [sys.executable, str(script_path(script))]
+
+
+@cache
+def settings_of(script: str, *flags: str) -> Settings:
+    """The settings that these flags give. Nothing is trained, and no named dataset is read."""
+    module = import_module(f".claims.{SOLVER}", __package__) if script == SOLVER else load_script(script)
+    said = io.StringIO()
+    try:
+        with redirect_stdout(said), redirect_stderr(said):
+            module.main([*flags, "--show-settings"])
+    except ShowSettings as stop:
+        return stop.settings
+    except SystemExit:  # argparse's
+        raise UserError(said.getvalue().rpartition("error: ")[2].strip()) from None
+    raise UserError(f"{script} did not stop at --show-settings: make its settings with `settings_from`")

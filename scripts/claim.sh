@@ -1,17 +1,15 @@
 #!/usr/bin/env bash
-# Test one of the papers' largest claims, and add it to docs/reproduction.md: claim.sh celeba|cars|cifar10 [FLAGS]
+# One of the papers' largest claims, at their own settings: claim.sh celeba|cars|cifar10 [FLAGS]
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-name=${flags[0]:-}
-flags=("${flags[@]:1}")
-plan=$("${module[@]}" reproduction.claims "$name")
-own_data=()
+name=${flags[0]:?give celeba, cars or cifar10}
+own=(--scale recipe ${list:+--list} ${cost:+--cost} ${JOBS:+--jobs "$JOBS"})
 if [[ $name == cars ]]; then
-  own_data=(--dataset "$out/cars.csv" --images "$data/stanford_cars/cars_train")
-  if [[ ! $list ]]; then "${module[@]}" reproduction.cars_labels "$data/stanford_cars" "$out/cars.csv"; fi
+  own+=(--images "$data/stanford_cars/cars_train")
+  if [[ -d $data/stanford_cars || ! $list ]]; then
+    "${module[@]}" scripts.cars_labels "$data/stanford_cars" "$out/cars.csv"
+    own+=(--dataset "$out/cars.csv")
+  fi
 fi
-while IFS=$'\t' read -ra words; do
-  add "$python" "$root/reproduction/run.py" "${words[@]}" ${own_data[@]+"${own_data[@]}"}
-done <<<"$plan"
-sweep
+exec "${langguide[@]}" verify "$name" "${own[@]}" "${flags[@]:1}"

@@ -3,7 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-for method in baseline exlg imlg; do
-  run shortcut --dataset celeba --method "$method"
-done
+runs_of figure3
 finish figure3

@@ -3,7 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-for method in baseline exlg imlg; do
-  run texture --dataset tinyimagenet --method "$method" --alphas 0.2 0.5 0.7 ${STYLES:+--styles "$STYLES"}
-done
+runs_of figure4 --alphas 0.2 0.5 0.7 ${STYLES:+--styles "$STYLES"}
 finish figure4

@@ -3,7 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-for method in baseline exlg imlg; do
-  run pgd --dataset cifar10 --method "$method" --eps 0.25 0.5 1 2 4 8
-done
+runs_of figure5 --eps 0.25 0.5 1 2 4 8 --step-size 0.003 # the paper's step
 finish figure5

@@ -3,7 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-for method in baseline imlg; do
-  run iid --dataset cifar10 --backbone vit-tiny --method "$method"
-done
+runs_of figure8
 finish figure8

@@ -42,19 +42,22 @@ add() {
   commands+=${line# }$'\n'
 }
 
-# run EXPERIMENT FLAGS...: add it for each seed.
-run() {
-  local seed
-  for seed in "${seeds[@]}"; do
-    add "$python" "$root/exp_$1.py" "${@:2}" --seed "$seed"
-  done
+# runs_of NAME FLAGS...: add the runs that fill this table or figure, for each seed.
+runs_of() {
+  local lines words seed
+  lines=$("${module[@]}" common.report.cells "$1")
+  while IFS=$'\t' read -ra words; do
+    for seed in "${seeds[@]}"; do
+      add "$python" "$root/exp_${words[0]}.py" "${words[@]:1}" "${@:2}" --seed "$seed"
+    done
+  done <<<"$lines"
 }
 
 # Run the list, or with --list print it and stop.
 sweep() {
   if [[ $list ]]; then
     printf %s "$commands"
-    if [[ $cost ]]; then printf %s "$commands" | "${module[@]}" reproduction.cost >&2; fi
+    if [[ $cost ]]; then printf %s "$commands" | "${module[@]}" common.claims.cost >&2; fi
     exit
   fi
   printf %s "$commands" | "${langguide[@]}" sweep --logs "$out/logs" ${JOBS:+--jobs "$JOBS"}

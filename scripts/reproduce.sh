@@ -1,20 +1,16 @@
 #!/usr/bin/env bash
-# Add cells to docs/reproduction.md, cheapest first. Stop it at any time. RECORDS=DIR replaces results/paper.
+# Run the published cells that have no record, cheapest first. Stop it at any time. RECORDS=DIR replaces results/.
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-plan=$("${module[@]}" reproduction.plan "${seeds[@]}")
-if [[ ! $list ]]; then "${module[@]}" reproduction.page; fi
+plan=$("${module[@]}" common.claims.missing "${seeds[@]}" --records "${RECORDS:-$root/results}" "$out")
 if [[ ! $plan ]]; then
   echo "every cell has a record for each of these seeds: ${seeds[*]}" >&2
   exit
 fi
 while IFS=$'\t' read -ra words; do
-  add "$python" "$root/reproduction/run.py" "${words[@]}"
+  add "$python" "$root/exp_${words[0]}.py" "${words[@]:1}"
 done <<<"$plan"
 
-REPRODUCE_TRIED=$(mktemp -d) # where the runs note which datasets load
-export REPRODUCE_TRIED
-trap 'rm -r "$REPRODUCE_TRIED"' EXIT
 trap 'exit 143' TERM # with a trap, the shell first waits for the runs to save
-sweep
+finish cells

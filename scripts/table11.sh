@@ -3,12 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-row() {
-  run iid --dataset cifar10 "$@"
-  run cl --dataset dn4il --strategy er --buffer 200 "$@"
-}
-row --method baseline
-row --method exlg
-row --method exlg --descriptions simple
-row --method exlg --descriptions random
+runs_of table11
 finish table11

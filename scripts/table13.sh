@@ -3,16 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-column() {
-  run "$@" --method baseline
-  run "$@" --method imlg
-  run "$@" --method imlg --lm distilroberta
-  run "$@" --method imlg --lm-rand
-  run "$@" --method imlg --lm codebert
-}
-column iid --dataset tinyimagenet
-column iid --dataset cifar10
-column shortcut --dataset celeba
-column cl --dataset dn4il --strategy er --buffer 200
-column ood --dataset tinyimagenet
+runs_of table13
 finish table13

@@ -3,9 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-for dataset in cifar10 celeba; do
-  for method in baseline exlg imlg; do
-    run shortcut --dataset "$dataset" --method "$method"
-  done
-done
+runs_of table2
 finish table2

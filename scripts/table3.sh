@@ -3,16 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-column() {
-  run cl "$@" --strategy sgd --method baseline
-  run cl "$@" --strategy joint --method baseline
-  for buffer in 200 500; do
-    for method in baseline exlg imlg; do
-      run cl "$@" --strategy er --buffer "$buffer" --method "$method"
-    done
-  done
-}
-column --dataset cifar10 --tasks 5
-column --dataset tinyimagenet --tasks 10
-column --dataset dn4il
+runs_of table3
 finish table3

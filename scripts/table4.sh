@@ -3,9 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-run iid --dataset cifar10 --backbone vit-tiny --method baseline
-run iid --dataset cifar10 --backbone vit-tiny --method imlg
-for lm in clip llama; do
-  run iid --dataset cifar10 --backbone vit-tiny --method imlg --lm "$lm"
-done
+runs_of table4
 finish table4

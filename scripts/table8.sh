@@ -3,8 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-for method in baseline exlg imlg; do
-  run iid --dataset cifar10 --backbone resnet50 --method "$method"
-  run shortcut --dataset celeba --backbone resnet50 --method "$method"
-done
+runs_of table8
 finish table8

@@ -3,8 +3,5 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname -- "$0")/lib.sh"
 
-for method in baseline exlg imlg; do
-  run iid --dataset imagenet100 --method "$method"
-  run iid --dataset imagenet100 --backbone vit-small --method "$method"
-done
+runs_of table9
 finish table9

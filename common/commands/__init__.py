@@ -21,6 +21,7 @@ TOOLS = {
     "evaluate": "a page of a run's mistakes, confusions and calibration",
     "export": "a run's model as one ONNX file",
     "predict": "classify images with a trained run",
+    "verify": "whether a method works: tuned arms, seeds, controls and a verdict",
     "report": "tables and figures from finished runs",
     "sweep": "run a list of experiments, one a GPU",
     "prepare": "fetch data and fill the caches, for nodes with no network",

@@ -4,55 +4,86 @@
 
 A control is the method without the meaning: its text dealt to the wrong classes, for ImLG the block with shuffled
 weights, and for `fit` no text.
-Each arm tries three learning rates on a fifth of the training images, and then runs over several seeds.
+Each arm tries eight rates and weights on a fifth of the training images, and then runs over several seeds.
 By default an adapter is trained for 20 epochs on a frozen pretrained ResNet-18, which takes minutes on a CPU.
 Use --no-freeze to fine-tune, or --no-pretrained to train from scratch. Every flag applies to all the runs.
 """
 
 import argparse
+from dataclasses import replace
+from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from ..data import Dataset
-from ..errors import Diverged, UserError, note
+from ..claims.compare import (
+    HELD_OUT,
+    Scored,
+    can_hold_out,
+    fitted_arm,
+    require_fittable,
+    require_runnable,
+    trained_arm,
+    with_model,
+)
+from ..claims.plan import Plan, plan_of, settings_for
+from ..claims.reporting import dataset_of
+from ..claims.running import job_slots, run_to_end
+from ..claims.spec import Arm, Claim
+from ..cli import Parser
+from ..data import NAMES, Dataset
+from ..devices import choose_device, choose_precision
+from ..errors import UserError, note
 from ..flags import flag_parser
 from ..methods import REGISTRY
 from ..report.formats import FORMATS, print_line, print_table
 from ..report.stats import Difference
-from ..settings import on_or_off, replaced, whole
+from ..scripts import load_script
+from ..settings import count, on_or_off, replaced, whole
 from ..text import describe
-from ..tools.compare import (
-    FACTORS,
-    Outcome,
-    checked_settings,
-    control_of,
-    exp_iid,
-    finished,
-    outcome,
-    search_data,
-    warn_of_length,
-)
 from ..tools.intervals import gain, with_interval
+from ..train import Learner, fill_caches
+from ..train.progress import warn_of_hours
 
 METHODS = ["exlg", "imlg", "borlan", "bridge", "fit"]
+DEFAULTS = ["--preset", "small", "--pretrained", "--limit", "0", "--epochs", "20"]
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = flag_parser(__doc__, exp_iid.Classification, conflict_handler="resolve")
+def add_own_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--method", "--dataset", "--text-control", dest="misplaced", help=argparse.SUPPRESS)
-    parser.add_argument("--preset", choices=["paper", "small"], default="small", help="default: small")
-    parser.add_argument("folder", metavar="FOLDER", help="class folders, a label file, or a dataset's name")
     parser.add_argument("--methods", nargs="+", choices=[*list(REGISTRY)[1:], "fit"], default=METHODS)
-    parser.add_argument("--search", action=on_or_off, default=True, help="for each arm's rate; --lr turns it off too")
+    parser.add_argument("--search", action=on_or_off, default=True, help="for each arm's settings; --lr turns it off")
+    parser.add_argument("--seed", type=count, default=0)
     parser.add_argument("--seeds", type=whole(2, 1000), default=5, help="how many, counting from --seed (default: 5)")
+    parser.add_argument("--overwrite", action="store_true", help="make every run again")
     parser.add_argument("--format", choices=FORMATS, default="text")
-    parser.set_defaults(method="baseline", text_control=None, pretrained=True, freeze=None, limit=0, epochs=20)
+
+
+def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    """All the flags, and the words that go to every run."""
+    parser = flag_parser(__doc__, load_script("iid").Classification, conflict_handler="resolve")
+    add_own_flags(parser)
+    parser.add_argument("folder", metavar="FOLDER", help="class folders, a label file, or a dataset's name")
+    parser.set_defaults(freeze=None)
     flags = parser.parse_args(argv)
-    if flags.misplaced:
-        remedy = "leave out --dataset, --method and --text-control"
+    if flags.misplaced or flags.lm_rand or flags.tune_fraction:
+        remedy = "leave out --dataset, --method, --text-control, --lm-rand and --tune-fraction"
         raise UserError(f"compare takes a FOLDER and --methods, and chooses the controls itself: {remedy}")
-    flags.dataset, flags.freeze = flags.folder, flags.pretrained if flags.freeze is None else flags.freeze
-    return flags
+    folder = Path(flags.folder).expanduser()
+    if flags.folder not in NAMES and (record := next(folder.glob("**/*-seed*/result.json"), None)):
+        raise UserError(f"{folder} holds runs, such as {record.parent}: `langguide report --against` compares those")
+    if (folder / "result.json").exists():
+        raise UserError(f"{folder} is a run, and compare takes images: give its dataset")
+
+    own = Parser(None, allow_abbrev=False)
+    add_own_flags(own)
+    words = own.parse_known_args(argv)[1]
+    places = [place for place, word in enumerate(words) if word == flags.folder]
+    values = [place for place in places if place and words[place - 1].startswith("--")]  # such as --data's
+    del words[next((place for place in places if place not in values), places[-1])]
+
+    is_frozen = flags.pretrained is not False if flags.freeze is None else flags.freeze
+    frozen = ["--freeze", "--no-keep-model"] if is_frozen else []
+    return flags, [*DEFAULTS, *frozen, *words, f"--dataset={flags.folder}"]
 
 
 def verdict(method: str, over_baseline: Difference, over_control: Difference) -> str:
@@ -65,67 +96,102 @@ def verdict(method: str, over_baseline: Difference, over_control: Difference) ->
     return f"{method} beats the baseline beyond noise, but not its control: the gain need not come from language."
 
 
-def print_results(found: dict[str, Outcome], controls: dict[str, str], data: Dataset, form: str) -> None:
+def print_results(found: dict[str, Scored], controls: dict[str, str], data: Dataset, form: str) -> None:
     def against(method: str, other: str) -> Difference:
         return gain(found[method].hits, found[other].hits, data.test.units, 2 * len(controls))
 
     gains = {method: (against(method, "baseline"), against(method, control)) for method, control in controls.items()}
     rows = []
-    for arm, (args, hits, worst, _) in found.items():
+    for arm, (setting, hits, worst, *_) in found.items():
         scores = [with_interval(hits, data.test.units), *([f"{mean(worst):.2f}"] if worst else [])]
-        rows.append([arm, getattr(args, "lr", ""), *scores, *map(str, gains.get(arm, ["", ""]))])
+        rows.append([arm, setting, *scores, *map(str, gains.get(arm, ["", ""]))])
     scored = ["accuracy", "worst group"] if data.groups else ["accuracy"]
-    print_table(["method", "rate", *scored, "against the baseline", "against its control"], rows, form)
+    print_table(["method", "setting", *scored, "against the baseline", "against its control"], rows, form)
     for method, (over_baseline, over_control) in gains.items():
         print_line(verdict(method, over_baseline, over_control), form)
     covered = "The 95% intervals cover the seeds and the choice of test images"
     print_line(f"{covered}. Those of the {2 * len(controls)} differences hold all together.", form)
 
 
-def main(argv: list[str] | None = None) -> None:
-    flags = parse(argv)
-    _, data = exp_iid.setup(flags, exp_iid.Classification)
-    if flags.descriptions != "detailed":  # a bad file is refused, and is no reason to leave an arm out
-        describe(data.name, data.classes, data.wnids, flags.descriptions)
-    settings: dict[str, Any] = {"baseline": checked_settings(flags, data, "baseline", {})}
-    controls: dict[str, str] = {}
-    left_out: dict[str, str] = {}
-    for method in flags.methods:
-        control, changes = control_of(method, len(data.classes))
+def runnable_arms(claim: Claim, methods: list[str], data: Dataset, left_out: dict[str, str]) -> list[Arm]:
+    """The methods that train. `left_out` gets a line for each that cannot run."""
+    arms = []
+    for method in dict.fromkeys(methods):
+        arm = Arm(method, "method", ["--method", method])
         try:
-            both = [checked_settings(flags, data, method, own) for own in ({}, changes)]
+            if method == "fit":
+                require_fittable(settings_for(claim, claim.arms[0]))
+            else:
+                require_runnable(claim, arm, data)
+                arms.append(arm)
         except UserError as error:
-            note(left_out.setdefault(method, f"{method} is left out: {error}"))
-        else:
-            controls[method], (settings[method], settings[control]) = control, both
-    if not controls:
+            left_out[method] = f"{method} is left out: {error}"
+            note(left_out[method])
+    if left_out.keys() == set(methods):
         raise UserError("no method can run with these settings: change them as the lines above say")
-    held_out = search_data(data)
-    search = bool(held_out and flags.search and not flags.lr)
-    warn_of_length(settings["baseline"], data, len(settings) * (flags.seeds + (len(FACTORS) if search else 1)))
+    return arms
 
+
+def prepare_cpu(args: Any, data: Dataset, runs: int) -> None:
+    """Compute frozen features once for all jobs. Other runs may each be too short to warn of their length."""
+    if args.freeze:
+        fill_caches(args, data, [data.train], [data.test])
+    else:
+        precision = choose_precision(args.precision, choose_device("cpu"))
+        warn_of_hours(Learner(args, data).model, runs * 3 * args.epochs * len(data.train), precision, "fewer --methods")
+
+
+def trained_arms(plan: Plan, data: Dataset, left_out: dict[str, str]) -> dict[str, Scored]:
     found = {}
-    for number, (arm, args) in enumerate(settings.items(), 1):
-        note(f"[{number}/{len(settings)}] {arm}")
-        try:
-            found[arm] = outcome(args, data, held_out, range(flags.seed, flags.seed + flags.seeds), search)
-        except Diverged as error:
-            if arm == "baseline":
-                raise
-            note(left_out.setdefault(arm, f"{arm} is left out: {error}"))
+    for name, outcome in plan.outcomes.items():
+        assert outcome.group
+        if diverged := [seed for seed in outcome.group.diverged if seed in plan.claim.seeds]:
+            cause = outcome.group.records[diverged[0]]["diverged"]
+            if name == "baseline":
+                raise UserError(cause)
+            left_out[name] = f"{name} is left out: {cause}"
+        else:
+            found[name] = trained_arm(plan.claim, outcome, data)
+    return found
 
-    form, scored = flags.format, f"{len(data.test):,} {'held-out training' if flags.val_fraction else 'test'} images"
-    tuning = "no rate was tuned"
-    if held_out and search:
-        tuning = f"rates chosen on {len(held_out.test):,} held-out training images"
+
+def main(argv: list[str] | None = None) -> None:
+    flags, words = parse(argv)
+    seeds = range(flags.seed, flags.seed + flags.seeds)
+    claim = Claim("compare", "own", "iid", words, [Arm("baseline", "baseline", [])], seeds=seeds)
+    args = settings_for(claim, claim.arms[0])
+    select = load_script("iid").selected
+    left_out: dict[str, str] = {}
+    with job_slots(args.device) as slots:
+        whole_data = dataset_of(claim, read=True)
+        data = select(args, whole_data)
+        if args.descriptions != "detailed":  # a bad file is refused, and is no reason to leave an arm out
+            describe(data.name, data.classes, data.wnids, args.descriptions)
+        held_out = select(replaced(args, tune_fraction=HELD_OUT), whole_data) if can_hold_out(data) else None
+        search = bool(held_out and flags.search and not flags.lr)
+        tune = ["--tune-fraction", str(HELD_OUT), "--no-keep-model"] if held_out else []
+        arms = claim.arms + runnable_arms(claim, flags.methods, data, left_out)
+        claim = replace(claim, arms=arms, tune=tune, search=search, widen=search)
+
+    if "CUDA_VISIBLE_DEVICES" not in slots[0]:
+        everything = plan_of(claim, [], whole_data)
+        prepare_cpu(args, data, len(everything.jobs + everything.later))
+    plan = run_to_end(claim, whole_data, args.out, slots, again=flags.overwrite)
+    found = trained_arms(plan, data, left_out)
+    controls = {outcome.arm.of: name for name, outcome in plan.outcomes.items() if outcome.arm.of}
+    if "fit" in flags.methods and "fit" not in left_out:
+        found["fit"] = fitted_arm(claim, data, held_out, text=True, overwrite=flags.overwrite)
+        found["fit, no text"] = fitted_arm(claim, data, held_out, text=False, overwrite=flags.overwrite)
+        controls["fit"] = "fit, no text"
+
+    form = flags.format
+    scored = f"{len(data.test):,} {'held-out training' if args.val_fraction else 'test'} images"
+    tuning = f"settings chosen on {len(held_out.test):,} held-out training images" if held_out and search else "untuned"
     print_line(f"{data.name}: {scored}, {flags.seeds} seeds, {tuning}", form)
-    print_results(
-        found, {arm: control for arm, control in controls.items() if {arm, control} <= set(found)}, data, form
-    )
+    print_results(found, {arm: other for arm, other in controls.items() if {arm, other} <= set(found)}, data, form)
     for line in left_out.values():
         print_line(line, form)
     usable = [arm for arm in found if arm in ("baseline", "fit, no text", *controls)]
     best = max(usable, key=lambda arm: found[arm].held_out)  # a tie goes to the baseline
-    folder = finished(replaced(found[best].args, overwrite=False), data, model_wanted=True).folder
     reason = f"On held-out training images {best} is best" if held_out else f"No image is spare to choose by, so {best}"
-    print_line(f"{reason}. Its first model: {folder}", form)
+    print_line(f"{reason}. Its first model: {with_model(found[best].args, data).folder}", form)

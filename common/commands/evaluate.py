@@ -12,18 +12,19 @@ from pathlib import Path
 
 from ..cli import Parser
 from ..data import Reading
+from ..data.leaks import unlearned
 from ..devices import choose_device
-from ..errors import UserError, note, printable
+from ..errors import note, printable
 from ..files import atomic
 from ..flags import add_settings
 from ..model import load_model
 from ..owned import is_ours, own_file, remember
-from ..records import read_record
+from ..records import Record, read_record
 from ..report.formats import print_table, write_table
 from ..runs import slug
-from ..runs.inputs import dataset_as_read, read_inputs
+from ..runs.inputs import dataset_as_read, learned_by, read_inputs
 from ..scoring import outputs_of
-from ..tools.evaluate.images import dataset_for, has_changed, new_images, own_images, relabelled, unseen
+from ..tools.evaluate.images import dataset_for, has_changed, new_images, own_images, relabelled
 from ..tools.evaluate.page import render
 from ..tools.evaluate.tables import Table, review, shown
 from ..tools.fit.doubtful import doubtful_images
@@ -58,15 +59,20 @@ def write_files(folder: Path, page: str, tables: dict[str, Table], may_be_the_us
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
     model = load_model(args.run, choose_device(args.device))
-    config = read_record(args.run / "result.json")["config"] if (args.run / "result.json").exists() else {}
-    stored, trained_on = read_inputs(args.run)
-    data, is_own = dataset_for(args, stored, config)
-    if is_own and has_changed(data, dataset_as_read(args.run), config, len(model.classes)):
+    path = args.run / "result.json"
+    record: Record = read_record(path) if path.exists() else {"config": {}, "env": {}}
+    config = record["config"]
+    data, is_own = dataset_for(args, read_inputs(args.run)[0], config)
+    is_changed = is_own and has_changed(data, dataset_as_read(args.run), record, len(model.classes))
+    if is_changed:
         note(f"{data.name} has changed since this run, so these may not be the test images of its record")
 
-    images = unseen(own_images(data, config) if is_own and config.get("test_images") else new_images(data), trained_on)
-    if not len(images):
-        raise UserError(f"{args.run} was trained on every image of {data.name}: give another DATASET")
+    learned = learned_by(args.run, config, data)
+    was_scored = is_own and config.get("test_images")
+    if was_scored and data.official_split and not is_changed and not config.get("val_fraction"):
+        learned = learned._replace(images=[])  # copies and units across a given split stay, as in the record
+    images = own_images(data, config) if was_scored else new_images(data)
+    images = unlearned(images, learned, data.name, "give another DATASET")
     images = relabelled(images, data, model.classes)
     found = review(outputs_of(model, feed_for(model, images)), images, model.classes, data.groups)
 

@@ -22,6 +22,4 @@ def main(argv: list[str] | None = None) -> None:
     commands = read_commands(args.list)
     preload()
     slots = make_slots(visible_gpus(), args.jobs)
-    if len(slots) > 1:
-        args.logs.mkdir(parents=True, exist_ok=True)
     require_success(run_all(commands, slots, args.logs if len(slots) > 1 else None), len(commands))

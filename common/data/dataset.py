@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, note
-from .images import Images, concat
+from .images import Images, concat, stratified
+from .leaks import split_off, without_leak
 from .looks import check_and_look, warn_of_blanks, warn_of_copies
 from .names import check_names, some
 from .table import name_key
-from .units import share_of
 
 TEST_FRACTION = 0.2  # of data that comes with no split
 
@@ -100,9 +100,9 @@ def assemble(
     if lost := [name for name in _distinct(row.label for row in given) if name_key(name) not in present]:
         note(f"{folder}: these classes have no readable training image, and are not learned: {some(lost)}")
     groups, group_ids = _number(folder, [row.group for row in rows], groups) if rows[0].group else ([], None)
-    units = _number(folder, [row.unit for row in rows], ())[1] if rows[0].unit else None
+    unit_names, units = _number(folder, [row.unit for row in rows], ()) if rows[0].unit else ([], None)
     items, keys = np.array(list(map(os.fsencode, paths))), np.array([os.fsencode(r.name or r.path) for r in rows])
-    images = Images(labels, group_ids, items, keys, hashes[kept], units)
+    images = Images(labels, group_ids, items, keys, hashes[kept], units, unit_names=unit_names, looks=looks)
 
     spellings = [row.domain or "all" for row in rows]
     domain_names, domain_ids = _number(folder, spellings, _distinct(spellings))
@@ -151,7 +151,7 @@ def from_listing(listing: Listing, source: str, skip_unreadable: bool) -> Datase
 def require_trainable(dataset: Dataset, where: Path) -> None:
     """Refuse a dataset with no test images, with one class, or with a class that is tested but never trained."""
     if not len(dataset.test):
-        what = "images" if dataset.train.units is None else "units"
+        what = "different images" if dataset.train.units is None else "units"
         raise UserError(f"{where} leaves no test images: give a test split, or two or more {what} of a class")
     if len(dataset.classes) < 2:
         raise UserError(f"{where} has only the class {dataset.classes[0]!r}: a classifier needs two or more")
@@ -199,12 +199,13 @@ def _choose_test(rows: list[Row]) -> tuple[list[Row], list[Row], str]:
 def _seeded_split(images: Images, domains: Tensor) -> Tensor:
     """Which images to test on: a share of each class and group in each domain. A unit may span domains."""
     strata = images.labels if images.groups is None else images.labels * (images.groups.max() + 1) + images.groups
+    in_domains = strata * (domains.max() + 1) + domains
     if images.units is not None:
-        return share_of(strata * (domains.max() + 1) + domains, images.units, TEST_FRACTION)
+        return split_off(images, TEST_FRACTION, in_domains)
     is_test = torch.zeros(len(images), dtype=torch.bool)
     for domain in domains.unique():
-        is_test[domains == domain] = share_of(strata[domains == domain], None, TEST_FRACTION)
-    return is_test
+        is_test[domains == domain] = stratified(strata[domains == domain], TEST_FRACTION, seed=0)
+    return without_leak(is_test, in_domains, images, TEST_FRACTION)
 
 
 def _wordnet_names(wnids: list[str], lemmas: Mapping[str, str] | None) -> list[str]:

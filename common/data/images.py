@@ -28,6 +28,8 @@ class Images:
     hashes: np.ndarray  # of each image's content, uint64 [N]
     units: Tensor | None = None  # int64 [N]: the patient or video, whose images no split may part
     resizing: Resizing = SQUASH  # how `read` makes each a square
+    unit_names: Sequence[str] = ()  # indexed by `units`
+    looks: np.ndarray | None = None  # [N], if they are at hand: see looks.py
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -61,6 +63,7 @@ class Images:
             keys=self.keys[rows],
             hashes=self.hashes[rows],
             units=units,
+            looks=None if self.looks is None else self.looks[rows],
         )
 
     def read(self, index: Sequence[int], size: int) -> Tensor:
@@ -113,6 +116,7 @@ def concat(parts: Sequence[Images]) -> Images:
     """Parts of one dataset, end to end."""
     groups = [part.groups for part in parts if part.groups is not None]
     units = [part.units for part in parts if part.units is not None]
+    looks = [part.looks for part in parts if part.looks is not None]
     return Images(
         torch.cat([part.labels for part in parts]),
         torch.cat(groups) if len(groups) == len(parts) else None,
@@ -121,6 +125,8 @@ def concat(parts: Sequence[Images]) -> Images:
         np.concatenate([part.hashes for part in parts]),
         torch.cat(units) if len(units) == len(parts) else None,
         parts[0].resizing,
+        parts[0].unit_names,
+        np.concatenate(looks) if len(looks) == len(parts) else None,
     )
 
 

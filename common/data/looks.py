@@ -47,6 +47,8 @@ def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tup
 
 def looks_of(images: Images) -> np.ndarray:
     """The LOOK of each image, which has been checked already."""
+    if images.looks is not None:
+        return images.looks
     if images.items.ndim == 1 and len(images):
         paths = images.paths
         return check_and_look(Path(os.path.commonpath(paths)), paths, skip_unreadable=False)[1]
@@ -88,26 +90,40 @@ def warn_of_copies(paths: list[str], looks: np.ndarray, is_test: np.ndarray) -> 
 
 
 def originals(train: np.ndarray, test: np.ndarray) -> np.ndarray:
-    """For each test LOOK, the index of a training one of the same picture, or -1.
+    """For each test LOOK, the index of a training one of the same picture, or -1."""
+    picture = joined(copy_pairs(np.concatenate([train, test])), len(train) + len(test))
+    in_train = np.full(len(picture), -1)
+    in_train[picture[: len(train)]] = np.arange(len(train))
+    return in_train[picture[len(train) :]]
 
-    Pictures that are alike agree in the signs of most random projections of their edges. So each test image is
-    compared only with its neighbours when the training images are sorted by some of those signs.
+
+def joined(pairs: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` things. Those that a chain of `pairs` links get the same."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(count, count))
+    return connected_components(links, directed=False)[1]
+
+
+def copy_pairs(looks: np.ndarray) -> np.ndarray:
+    """Indices [2, pairs] of LOOKs that show one picture.
+
+    Pictures that are alike agree in the signs of most random projections of their edges. So each image is compared
+    only with its neighbours when all are sorted by some of those signs.
     """
-    index = dict(zip(train["hash"].tolist(), range(len(train))))
-    found = np.array([index.get(value, -1) for value in test["hash"].tolist()], np.int64)
-    theirs, ours = _signs(train["grey"]), _signs(test["grey"])
+    _, first, content = np.unique(looks["hash"], return_index=True, return_inverse=True)
+    pairs = [np.stack([first[content], np.arange(len(looks))])]
+    signs = _signs(looks["grey"][first])
     for table in range(TABLES):
-        keys, wanted = (signs.view(">u4")[:, table].astype(np.uint32) for signs in (theirs, ours))
-        order = keys.argsort(kind="stable")
-        places = np.searchsorted(keys[order], wanted)
-        for step in (0, -1, 1, -2):
-            rows = np.flatnonzero(found < 0)
-            others = order[(places[rows] + step).clip(0, len(order) - 1)]
-            near = BITS_SET[ours[rows] ^ theirs[others]].sum(1) <= 4 * TABLES  # one sign in eight
-            rows, others = rows[near], others[near]
-            same = _same(test[rows], train[others])
-            found[rows[same]] = others[same]
-    return found
+        order = signs.view(">u4")[:, table].argsort(kind="stable")
+        for step in (1, 2):
+            ours, theirs = order[:-step], order[step:]
+            is_near = BITS_SET[signs[ours] ^ signs[theirs]].sum(1) <= 4 * TABLES  # one sign in eight
+            ours, theirs = first[ours[is_near]], first[theirs[is_near]]
+            is_same = _same(looks[ours], looks[theirs])
+            pairs.append(np.stack([ours[is_same], theirs[is_same]]))
+    return np.concatenate(pairs, axis=1)
 
 
 def _edges(grey: np.ndarray) -> np.ndarray:

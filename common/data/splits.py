@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, note
-from .dataset import Dataset
-from .images import Images
+from .dataset import Dataset, Domain
+from .images import Images, concat, stratified
+from .leaks import split_off, without_leak
 from .names import CONTAINER, some, split_named
 from .table import name_key, read_text
-from .units import share_of
 
 
 def rank_in_class(labels: Tensor, seed: int | None = None) -> Tensor:
@@ -43,29 +43,41 @@ def at_most(images: Images, limit: int) -> Images:
     return images.take(place.argsort(stable=True)[:limit].sort().values)
 
 
-def held_out(args: Any, train: Images, test: Images, among: Images | None = None) -> tuple[Images, Images]:
-    """What to train and score on. With `--val-fraction`, a fixed part of `train` takes the place of `test`.
-
-    Where `train` is one domain `among` others, a unit is held out of all of them or of none.
-    """
+def held_out(args: Any, train: Images, test: Images) -> tuple[Images, Images]:
+    """What to train and score on. With `--val-fraction`, a fixed part of `train` takes the place of `test`."""
     if not args.val_fraction:
         return train, test
-    if among and among.units is not None and train.units is not None:
-        units = among.units[share_of(among.labels, among.units, args.val_fraction)]
-        chosen = torch.isin(train.units, units)
+    return parted(train, split_off(train, args.val_fraction))
+
+
+def held_out_of_domains(args: Any, domains: list[Domain]) -> list[tuple[Images, Images]]:
+    """`held_out` of each domain. A unit or a picture is held out of all of them, or of none."""
+    if not args.val_fraction:
+        return [(domain.train, domain.test) for domain in domains]
+    trains = [domain.train for domain in domains]
+    every = concat(trains)
+    if every.units is not None:
+        chosen = split_off(every, args.val_fraction)
     else:
-        chosen = share_of(train.labels, train.units, args.val_fraction)
-    if not chosen.any():
-        what = "images" if train.units is None else "units"
-        raise UserError(f"--val-fraction needs a class with two or more training {what}: add images, or leave it out")
-    return train.take(~chosen), train.take(chosen)
+        drawn = torch.cat([stratified(train.labels, args.val_fraction, seed=0) for train in trains])
+        places = torch.cat([torch.full([len(train)], place) for place, train in enumerate(trains)])
+        chosen = without_leak(drawn, every.labels * len(trains) + places, every, args.val_fraction)
+    masks = chosen.split([len(train) for train in trains])
+    return [parted(train, mask) for train, mask in zip(trains, masks)]
+
+
+def parted(train: Images, is_held_out: Tensor, flag: str = "--val-fraction") -> tuple[Images, Images]:
+    if not is_held_out.any():
+        what = "images that differ" if train.units is None else "units"
+        raise UserError(f"{flag} needs a class with two or more training {what}: add images, or leave it out")
+    return train.take(~is_held_out), train.take(is_held_out)
 
 
 def part_of(test: Images, part: str) -> Images:
     """What `--test-part` selects: `tune` is a fixed fifth of each group."""
     if part == "all":
         return test
-    fifth = share_of(test.labels if test.groups is None else test.groups, test.units, 0.2)
+    fifth = split_off(test, 0.2, test.groups)
     return test.take(fifth if part == "tune" else ~fifth)
 
 
@@ -116,18 +128,26 @@ def _folder_above(ending: str, path: str) -> str:
     return next((part for part in parts if not re.fullmatch(CONTAINER, part)), "")
 
 
-def shared_classes(other: Dataset, data: Dataset, source: str) -> Images:
-    """The test images of `other` whose classes `data` has too, under the labels of `data`."""
+def known_labels(other: Dataset, data: Dataset) -> Tensor:
+    """For each test image of `other`, the label of its class in `data`, by WordNet id or name; or else -1."""
     if other.wnids and data.wnids:
         theirs, ours = other.wnids, data.wnids
     else:
         theirs, ours = ([name_key(name) for name in classes] for classes in (other.classes, data.classes))
     label_of = {key: label for label, key in enumerate(ours)}
-    labels = torch.tensor([label_of.get(key, -1) for key in theirs])[other.test.labels]
+    return torch.tensor([label_of.get(key, -1) for key in theirs])[other.test.labels]
+
+
+def shared_classes(other: Dataset, data: Dataset, source: str) -> Images:
+    """The test images of `other` whose classes `data` has too, under the labels of `data`."""
+    labels = known_labels(other, data)
     if (labels < 0).all():
         raise UserError(
-            f"{source} shares no class with {data.name}: its folders are named like {theirs[0]!r}, "
-            f"and must be named like {ours[0]!r}"
+            f"{source} shares no class with {data.name}: its folders are named like "
+            f"{(other.wnids or other.classes)[0]!r}, and must be named like {(data.wnids or data.classes)[0]!r}"
         )
+    if dropped := [other.classes[label] for label in other.test.labels[labels < 0].unique()]:
+        count = int((labels < 0).sum())
+        note(f"left out of {source}: {count:,} images of classes that the model lacks: {some(dropped, 200)}")
     kept = labels >= 0
     return replace(other.test.take(kept), labels=labels[kept])

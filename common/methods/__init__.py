@@ -1,16 +1,13 @@
 """The methods. Each is one module, and works in every experiment."""
 
 from dataclasses import Field
-from pathlib import Path
 from pkgutil import resolve_name
-from types import NoneType
-from typing import Any, get_args
+from typing import Any
 
-from ..data import Dataset
 from ..settings import Language, Settings, fields_of
 from .base import Method, Outputs, description_settings
 
-__all__ = ["REGISTRY", "Method", "Outputs", "method_flags", "method_settings"]
+__all__ = ["REGISTRY", "Method", "Outputs", "borrowable", "borrowed_settings", "method_flags", "own_flags"]
 
 CLASSES = {
     "baseline": "base.Method",
@@ -21,9 +18,6 @@ CLASSES = {
     "bridge": "bridge.Bridged",
 }
 REGISTRY: dict[str, type[Method]] = {name: resolve_name(f"{__name__}.{place}") for name, place in CLASSES.items()}
-
-# A test traces every setting that these read, so their keys can leave out the rest. A new method need not be here.
-TRACED = ("baseline", "exlg", "imlg", "borlan", "exlg+borlan", "bridge")
 
 
 def own_flags(method: type[Method]) -> dict[str, Field]:
@@ -40,34 +34,23 @@ def method_flags() -> dict[str, Field]:
     return declared
 
 
-def moved_by_flags(args: Settings, data: Dataset) -> dict[str, Any]:
-    """Each setting of the language or of any method that a flag has moved from its usual value."""
-    moved = {}
-    for name, setting in (fields_of(Language) | method_flags()).items():
-        value = getattr(args, name)
-        options = setting.metadata.get("flag", {})
-        if options.get("action") == "store_true":
-            is_moved = value
-        elif "default" in options:
-            is_moved = value != options["default"]
-        elif NoneType in get_args(setting.type):
-            is_moved = value is not None
-        else:  # the recipe gives its usual value
-            is_moved = name in args.changed
-        if is_moved:
-            moved[name] = value
+def borrowable() -> list[str]:
+    """The settings that only a method can read: the language's, and each method's own."""
+    return [*fields_of(Language), *method_flags()]
+
+
+def borrowed_settings(method: Method) -> dict[str, Any]:
+    """What the key holds of the settings that `method` reads beyond its own flags.
+
+    A class says which they are in `borrowed`. One that does not may read any, so it gets all that flags have moved.
+    """
+    if "borrowed" in vars(type(method)):
+        return method.borrowed()
+    args = method.args
+    own = own_flags(type(method))
+    moved = {name: getattr(args, name) for name in borrowable() if name in args.usual and name not in own}
     if "descriptions" in moved:  # a file counts by what it says
-        described = description_settings(args, data)
+        described = description_settings(args, method.data)
         moved["descriptions"] = described["descriptions"]
         moved["text_hash"] = described["text_hash"]
-    return moved
-
-
-def method_settings(args: Settings, data: Dataset) -> dict[str, Any]:
-    """The method's part of a run's key. It holds every setting that the method may read, listed or not."""
-    method = REGISTRY[args.method]
-    settings = {name: getattr(args, name) for name in own_flags(method)}
-    if args.method not in TRACED:
-        settings |= moved_by_flags(args, data)
-    settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
-    return settings | method(args, data).recorded()
+    return moved | method.borrowed()

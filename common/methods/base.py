@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,10 @@ class Method(nn.Module):
     rate = "baseline"  # its row of a recipe's rates
     needs_pretrained = False
     learns_unlabelled = False  # whether it has an `unlabelled_loss`
+    # For `langguide verify`:
+    control: str | None = None  # the flags that take its language out. By default, shuffled text
+    weight: str | None = None  # the setting that is tuned beside the rate. By default, its first that is a float
+    grid: ClassVar[dict[str, list] | None] = None  # the values to try of each setting, in place of rates by weights
 
     def __init__(self, args: Settings, data: Dataset) -> None:
         super().__init__()
@@ -45,8 +49,12 @@ class Method(nn.Module):
         """What it changes in a script's recipe, given the settings so far."""
         return {}
 
+    def borrowed(self) -> dict[str, Any]:
+        """The settings that it reads of the language's, and of other methods'. A subclass need not say."""
+        return {}
+
     def recorded(self) -> dict[str, Any]:
-        """What its run's key and record hold of it, beyond what `method_settings` finds: a hash of a file, say."""
+        """What its run's key holds beyond the settings: a hash of a file, say."""
         return {}
 
     def build(self, spec: dict[str, Any]) -> Classifier:

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..errors import UserError
 from ..lms import resolve_lm
 from ..losses import GaussianTextLoss
 from ..model import Classifier
@@ -34,12 +35,17 @@ class BorLan(Method):
     args: BorLanSettings
     settings = BorLanSettings
     learns_unlabelled = True
+    weight = "lambda_s"
+
+    def borrowed(self) -> dict[str, Any]:
+        if self.args.lm_rand:
+            raise UserError("--lm-rand shuffles --lm, and BorLan reads --concept-lm: use --text-control shuffled")
+        return {"text_control": self.args.text_control}
 
     def recorded(self) -> dict[str, Any]:
         if self.args.text_control in (None, "shuffled"):
             warn_of_names(self.data.classes)
-        own = {"concept_lm": resolve_lm(self.args.concept_lm), "text_control": self.args.text_control}
-        return super().recorded() | own
+        return {"concept_lm": resolve_lm(self.args.concept_lm)}
 
     def gaussians(self) -> tuple[Tensor, Tensor]:
         args = self.args

@@ -119,7 +119,7 @@ class Bridged(Method):
     settings = BridgeSettings
     needs_pretrained = True
 
-    def recorded(self) -> dict[str, Any]:
+    def borrowed(self) -> dict[str, Any]:
         return {"text_control": self.args.text_control} | description_settings(self.args, self.data)
 
     def build(self, spec: dict[str, Any]) -> Classifier:

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..errors import UserError
 from ..losses import FORMS, IGNORE, AlignmentLoss
 from ..model import Classifier
 from ..settings import Settings, flag, non_negative
@@ -30,6 +31,7 @@ class ExLG(Method):
     args: ExLGSettings
     settings = ExLGSettings
     rate = "exlg"
+    weight = "lambda_align"
 
     @staticmethod
     def recipe(settings: dict[str, Any]) -> dict[str, Any]:
@@ -38,11 +40,15 @@ class ExLG(Method):
         scale = 4 / settings["batch_size"]  # the cosine form is about N mean(cos^2) times larger
         return {"lambda_align": settings["lambda_align"] * scale}
 
-    def recorded(self) -> dict[str, Any]:
-        recorded = super().recorded() | {"text_control": self.args.text_control}
-        if self.args.text_control in (None, "shuffled"):  # the other controls read no text
-            recorded |= description_settings(self.args, self.data)
-        return recorded
+    def borrowed(self) -> dict[str, Any]:
+        control = self.args.text_control
+        if control in ("orthogonal", "random"):  # these read no text
+            return {"text_control": control}
+        if control and len(self.data.classes) == 2:
+            raise UserError("ExLG cannot tell two classes' texts from their swap: use --text-control orthogonal")
+        if control and self.args.descriptions == "random":
+            raise UserError("--descriptions random has one text for all classes: leave out --text-control shuffled")
+        return {"text_control": control} | description_settings(self.args, self.data)
 
     def text(self) -> list[Tensor]:
         """For each class, a row for each of its descriptions."""

@@ -22,6 +22,9 @@ class ExLGBorLan(ExLG, BorLan):
     args: BothSettings
     settings = BothSettings
 
+    def borrowed(self) -> dict[str, Any]:
+        return BorLan.borrowed(self) | ExLG.borrowed(self)
+
     def build(self, spec: dict[str, Any]) -> Classifier:
         model = super().build(spec)
         tables: tuple[Any, Any, Any] = (self.alignment.text, self.gaussian.mean, self.gaussian.var)

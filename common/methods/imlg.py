@@ -26,14 +26,17 @@ class ImLGSettings(Settings):
 class ImLG(Method):
     args: ImLGSettings
     settings = ImLGSettings
+    control = "--lm-rand"
 
     @staticmethod
     def recipe(settings: dict[str, Any]) -> dict[str, Any]:
         return {"optimizer": "adamw"}
 
-    def recorded(self) -> dict[str, Any]:
+    def borrowed(self) -> dict[str, Any]:
         if self.args.text_control:
             raise UserError("ImLG reads no text, so --text-control does nothing: use --imlg no-block or --lm-rand")
+        if self.args.lm_rand and self.args.imlg == "no-block":
+            raise UserError("--imlg no-block has no language model for --lm-rand to shuffle: leave one out")
         return {"lm": resolve_lm(self.args.lm), "lm_rand": self.args.lm_rand}
 
     def build(self, spec: dict[str, Any]) -> Classifier:

@@ -14,6 +14,7 @@ from ..text.hub import local_hash, read_config, weight_files
 from ..text.towers import OPEN_CLIP_CONFIG, has_two_towers, is_open_clip
 from . import preprocessing
 from .hub_net import IMAGENET_MEAN, IMAGENET_STD, HubNet, build_model, classifier_rows, library_features, vision_config
+from .parts import converted
 from .preprocessing import Preprocessing
 from .whole_nets import TwoTowerNet, build_open_clip_net
 
@@ -38,6 +39,7 @@ class Backbone(nn.Module):
 
     architecture: dict[str, Any] | None = None  # of one from the hub or a folder: what rebuilds it without either
     bgr = False  # whether `net` takes blue first
+    pixels: str | None = None  # what it is shown in place of the colours
 
     def __init__(self, net: Any, image_size: int, stages: list[str], mean: tuple, std: tuple) -> None:
         super().__init__()
@@ -63,6 +65,8 @@ class Backbone(nn.Module):
         return (output.permute(0, 2, 3, 1) if self.channels_first else output).flatten(1, 2)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.pixels:
+            images = converted(images, self.pixels)
         if self.bgr:
             images = images.flip(1)
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -77,7 +81,8 @@ class Backbone(nn.Module):
     def fingerprint(self) -> str:
         """Tells these weights from any others, by a sample of each tensor."""
         samples = [tensor.flatten()[:: 1 + tensor.numel() // 1000].float() for tensor in self.state_dict().values()]
-        return digest(tensor_digest(torch.cat(samples)), self.bgr, self.prefix)
+        weights = digest(tensor_digest(torch.cat(samples)), self.bgr, self.prefix)
+        return digest(weights, self.pixels) if self.pixels else weights
 
     def stages(self) -> dict[str, nn.Module]:
         modules = dict(self.net.named_modules())

@@ -49,6 +49,7 @@ class Classifier(nn.Module):
             self.backbone = build_backbone(spec["backbone"], self.image_size, pretrained)
             if self.backbone.architecture:
                 spec["architecture"] = self.backbone.architecture
+        self.backbone.pixels = spec.get("pixels")
         width = self.backbone.pooled_width
         self.head = nn.Linear(width, len(self.classes))
         self.bridge = Bridge(len(self.classes), width) if spec["bridge"] else None

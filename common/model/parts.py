@@ -6,6 +6,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+PIXELS = ("grey", "edges")
+
+
+def converted(images: Tensor, pixels: str) -> Tensor:
+    """The images' brightness, or the length of its Sobel gradient (as in Jain et al., 2022), in all three channels."""
+    red, green, blue = images.split(1, dim=1)
+    shown = 0.299 * red + 0.587 * green + 0.114 * blue
+    if pixels == "edges":
+        padded = F.pad(shown, (1, 1, 1, 1), mode="replicate")
+        across = padded[..., 2:] - padded[..., :-2]
+        down = padded[..., 2:, :] - padded[..., :-2, :]
+        across = across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]
+        down = down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]
+        shown = (across**2 + down**2 + 1e-8).sqrt()  # at exactly zero an attack would get no finite gradient
+    return shown.expand_as(images)
+
 
 def neck(inputs: int, block: nn.Module | None, width: int, outputs: int) -> nn.Module:
     """ImLG's frozen block between its two trained layers."""

@@ -18,8 +18,9 @@ from ..text import build_block
 from .backbones import MOST_PIXELS
 from .classifier import Classifier
 from .hub_net import StoredByHubNames
+from .parts import PIXELS
 
-FORMAT = 3
+FORMAT = 4
 HUB_WEIGHTS = "backbone.net.model."
 BACKBONE_FILE = r"backbone-\w+\.safetensors"
 DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
@@ -79,6 +80,8 @@ def checked_spec(path: Path) -> dict[str, Any]:
     resizing = Resizing(**spec.get("resizing", {}))
     if resizing.filter not in FILTERS or not 0.25 <= resizing.share <= 1:
         raise ValueError("its resizing must have a known filter, and a share from 0.25 to 1")
+    if spec.get("pixels") not in (None, *PIXELS):
+        raise ValueError(f"its pixels must be one of {', '.join(PIXELS)}")
     if "backbone_file" in spec and not re.fullmatch(BACKBONE_FILE, spec["backbone_file"]):
         raise ValueError("its backbone's file must lie beside it")
     return spec

@@ -13,7 +13,7 @@ PROBLEM = ("strategy", "buffer", "source", "label_ratio", "labels_per_class")
 # Runs compete only if they agree in all of these: the problem, its images, the test, the network and its budget.
 CONTEST = (
     *("experiment", "dataset", "preset", *PROBLEM, "target", "tasks", "by_domain", "tinted", "tint"),
-    *("dataset_hash", "data_hash", "fraction", "shots", "limit"),
+    *("images_hash", "data_hash", "fraction", "tune_fraction", "shots", "limit"),
     *("val_fraction", "test_part", "test_images", "test_hash"),
     *("ood", "step_size", "restarts", "stylizer", "stylized", "styles_hash"),
     *("backbone", "pretrained", "freeze", "image_size", "epochs", "steps"),

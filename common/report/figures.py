@@ -16,7 +16,7 @@ Series = dict[str, Group]  # by label
 
 def points(group: Group, prefix: str) -> dict[str, float]:
     """The mean over seeds of each metric whose path starts with `prefix`."""
-    names = [name for name in next(iter(group.metrics.values())) if name.startswith(prefix)]
+    names = [name for name in group.metric_names if name.startswith(prefix)]
     return {name.removeprefix(prefix): mean(group.scores(name).values()) for name in names}
 
 
@@ -91,7 +91,7 @@ def draw_figure(groups: list[Group], name: str, folder: Path) -> Path | None:
     for method in sorted({group.settings["method"] for group in groups}):
         for group, remark, comparable in matches(groups, wanted | {"method": method}):
             remark = remark if comparable else f"not comparable with the paper: {remark}"
-            remarks = [text for text in (remark, *group.at_chance.values()) if text]
+            remarks = [text for text in (remark, *group.warnings(group.records)) if text]
             mark = "".join(f" [{marks.setdefault(text, len(marks) + 1)}]" for text in remarks)
             series[f"{method}, n={len(group.metrics)}{mark}"] = group
     if not series:

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import printable
+from tabulate import tabulate
+
+from ..errors import note, printable
 from ..files import atomic
 
 FORMATS = ("text", "markdown", "latex", "csv")
+STYLES = {"text": "simple", "markdown": "pipe", "latex": "latex_raw"}
 LATEX = {char: "\\" + char for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
 LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "†": r"\dag{}"}
@@ -43,6 +46,13 @@ def print_line(text: str, form: str = "text") -> None:
         print(escaped(text, form), end="\n" if form == "text" else "\n\n")
 
 
+def print_warning(text: str, form: str) -> None:
+    """A line that even a reader of CSV must get."""
+    if form == "csv":
+        note(text)
+    print_line(text, form)
+
+
 def typeset(cell: Any, form: str) -> str:
     text = escaped(cell, form)
     return BOLD[form] % text if isinstance(cell, Best) and form in BOLD else text
@@ -55,7 +65,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str 
         lines = [[cell and shown(cell) for cell in map(csv_cell, row)] for row in [header, *rows]]
         csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
     else:
-        print(*table_lines(header, rows, form, left), "", sep="\n")
+        print(table_text(header, rows, form, left), end="\n\n")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -63,24 +73,11 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
         csv.writer(file).writerows(map(csv_cell, row) for row in [header, *rows])
 
 
-def table_lines(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str, left: int) -> list[str]:
-    cells = [[typeset(cell, form) for cell in row] for row in [header, *rows]]
-    widths = [max(3, *map(len, column)) for column in zip(*cells)]
-    head, *body = (
-        [
-            cell.ljust(width) if place < left else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths))
-        ]
-        for row in cells
-    )
-    if form == "latex":
-        first, *rest = (" & ".join(row) + r" \\" for row in [head, *body])
-        columns = "l" * left + "r" * (len(header) - left)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", first, r"\midrule", *rest, r"\bottomrule"]
-        lines.append(r"\end{tabular}")
-    elif form == "markdown":
-        rule = ["-" * (width - 1) + ("-" if place < left else ":") for place, width in enumerate(widths)]
-        lines = [f"| {' | '.join(row)} |" for row in [head, rule, *body]]
-    else:
-        lines = ["  ".join(row).rstrip() for row in [head, ["-" * width for width in widths], *body]]
-    return lines
+def table_text(header: Sequence[str], rows: Sequence[Sequence[Any]], form: str, left: int = 1) -> str:
+    head, *body = [[typeset(cell, form) for cell in row] for row in [header, *rows]]
+    sides = ["left"] * left + ["right"] * (len(header) - left)
+    text = tabulate(body, head, STYLES[form], colalign=sides if body else None, disable_numparse=True)
+    if form == "latex":  # tabulate's own booktabs style would escape the bold type
+        for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+            text = text.replace("\n\\hline\n", f"\n{rule}\n", 1)
+    return text

@@ -9,21 +9,24 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from ..errors import UserError
 from .groups import Group, Settings, described, told_apart
 
 TABLES = json.loads(Path(__file__).with_name("published.json").read_text(encoding="utf-8"))
 
-# Any other value makes another experiment, such as a control, which fills only a cell that asks for it.
-PLAIN: Settings = {"val_fraction": None, "test_part": "all", "fraction": 1.0, "freeze": False, "text_control": None}
-PLAIN |= {"imlg": "block", "lm_rand": False, "descriptions": "detailed", "alignment": "gram", "align_replay": False}
-PLAIN |= {"teacher": None, "target": None, "pseudo_ce": False}
+# Moving one of these makes another experiment, such as a control, which fills only a cell that asks for it.
+OTHER_EXPERIMENT = {
+    *("val_fraction", "tune_fraction", "test_part", "fraction", "freeze", "optimizer", "pixels", "trained_by"),
+    *("text_control", "lm_rand", "imlg", "descriptions", "alignment", "align_replay"),
+    *("teacher", "target", "pseudo_ce"),
+}
+# These add to what a test reports, or name its files. They leave the paper's protocol as it is.
+HARMLESS = {"eps", "transfer", "alphas", "styles", "stylizer", "ood", "outliers", "test_seed"}
+PGD_STEP = 0.003  # the paper's
 # Models that have cells of their own.
 CLAIMED = {"backbone": ["resnet50", "vit-tiny", "vit-small", "convnext_small.fb_in1k"]}
 CLAIMED["backbone"] += ["convnext_base.fb_in1k", "swin_base_patch4_window7_224.ms_in22k"]
 CLAIMED["lm"] = ["llama", "clip", "distilroberta", "codebert"]
-# The defaults of flags that no preset sets, and that a record's `changed` therefore omits.
-DEFAULTS: Settings = {"lm": "minilm", "pooling": "name", "lambda_x": 1, "lambda_u": 1, "temperature": 4, "lambda_kd": 1}
-PGD: Settings = {"steps": 10, "step_size": 0.003, "restarts": 1}
 
 
 class Match(NamedTuple):
@@ -32,22 +35,27 @@ class Match(NamedTuple):
     comparable: bool
 
 
-def unusual(settings: Settings, usual: Settings) -> list[str]:
-    return [key for key, value in usual.items() if settings.get(key, value) != value]
+def published_number(table: str, row: str, column: str) -> float:
+    """Of the table's first panel."""
+    try:
+        place = list(TABLES[table]["columns"]).index(column)
+        return float(TABLES[table]["panels"][0]["rows"][row][1][place])
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"no number is published for {row!r} and {column!r} in {table!r}: give the number") from None
 
 
 def departures(group: Group) -> list[str]:
-    """The settings that are not the preset's."""
-    experiment = group.settings["experiment"]
-    usual = DEFAULTS | (PGD if experiment == "pgd" else {}) | ({} if experiment == "da" else {"pretrained": False})
-    return group.changed + unusual(group.settings, usual)
+    """The settings that are not the paper's."""
+    names = [name for name in group.changed if name not in HARMLESS and name != "step_size"]
+    if group.settings.get("step_size", PGD_STEP) != PGD_STEP:
+        names.append("step_size")
+    return names + ["trained_by"] * ("trained_by" in group.settings)
 
 
 def belongs(group: Group, wanted: Settings) -> bool:
     settings = group.settings
-    special = unusual(settings, PLAIN) + [key for key in departures(group) if settings.get(key) in CLAIMED.get(key, [])]
-    fits = all(settings.get(key) == value for key, value in wanted.items())
-    return fits and set(special) <= set(wanted) and "optimizer" not in group.changed
+    special = [key for key in departures(group) if key in OTHER_EXPERIMENT or settings.get(key) in CLAIMED.get(key, [])]
+    return set(special) <= set(wanted) and all(settings.get(key) == value for key, value in wanted.items())
 
 
 def objections(group: Group, wanted: Settings) -> list[str]:
@@ -58,12 +66,18 @@ def objections(group: Group, wanted: Settings) -> list[str]:
         reasons = [f"preset {settings['preset']}"]
     if settings.get("stylizer", "adain") != "adain":
         reasons += described(settings, ["stylizer"])
+    if group.env("outdated"):
+        reasons.append("outdated")
     return reasons + described(settings, [key for key in departures(group) if key not in wanted])
 
 
 def matches(groups: list[Group], wanted: Settings) -> list[Match]:
     """The groups that belong in a cell, nearest to the paper first."""
-    found = [group for group in groups if belongs(group, wanted)]
-    found.sort(key=lambda g: (g.settings["preset"] != "paper", len(why := objections(g, wanted)), why))
+
+    def distance(group: Group) -> tuple:
+        reasons = objections(group, wanted)
+        return group.settings["preset"] != "paper", len(reasons), reasons
+
+    found = sorted((group for group in groups if belongs(group, wanted)), key=distance)
     reasons = [objections(group, wanted) for group in found]
     return [Match(group, remark, not why) for group, remark, why in zip(found, told_apart(found, reasons), reasons)]

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from .best import PROBLEM, contest, winners
 from .formats import print_line, print_table, shown_as
-from .groups import CHANCE_MARK, Group, Scores, Settings, described, mean_and_sd, spread
+from .groups import MARK, Group, Scores, Settings, described, mean_and_sd, source_remark, spread
 from .paper import TABLES, matches
 
 AVERAGE = "Avg."  # a row or column of this name is the mean of the others
 MOST_COLUMNS = 6
 CSV_HEADER = ["table", "panel", "row", "column", "mean", "sd", "n", "published", "difference", "comparable", "remark"]
-CSV_HEADER += ["at_chance", "published_sd", "published_remark"]
+CSV_HEADER += ["at_chance", "published_sd", "published_remark", "diverged"]
 Panel = dict[str, Any]
 
 
@@ -22,8 +22,11 @@ class Result(NamedTuple):
     groups: list[Group]  # more than one in an average
 
     def warnings(self) -> list[str]:
-        """One for each run at chance level that is in the scores."""
-        return [text for group in self.groups for seed, text in group.at_chance.items() if seed in self.scores]
+        return [text for group in self.groups for text in group.warnings(self.scores)]
+
+    def count(self, state: str) -> int:
+        """The runs in the scores that are `at_chance`, or `diverged`."""
+        return sum(seed in self.scores for group in self.groups for seed in getattr(group, state))
 
 
 Results = dict[tuple[str, bool], Result]  # by remark, and whether comparable
@@ -127,12 +130,12 @@ def csv_rows(groups: list[Group], name: str) -> Iterator[list[Any]]:
             place, published = [name, panel.get("title"), row, column], cell.published
             about = cell.deviation, cell.quoted
             if not cell.results:
-                yield [*place, None, None, 0, published, None, None, "missing", None, *about]
+                yield [*place, None, None, 0, published, None, None, "missing", None, *about, None]
             for (remark, comparable), result in cell.results.items():
                 value, sd = mean_and_sd(result.scores)
                 ours = round(value, 4), sd and round(sd, 4), len(result.scores)
                 compared = published, published and round(value - published, 4), comparable, remark
-                yield [*place, *ours, *compared, len(set(result.warnings())), *about]
+                yield [*place, *ours, *compared, result.count("at_chance"), *about, result.count("diverged")]
 
 
 def best_in(panels: list[dict[tuple[str, str], Cell]]) -> set[tuple]:
@@ -159,7 +162,7 @@ def texts_of(cell: Cell, place: tuple, best: set[tuple], marks: dict[str, int], 
     for (remark, comparable), result in cell.results.items():
         ours = f"{spread(result.scores)} ({len(result.scores)})"
         if result.warnings():
-            texts.append(f"{CHANCE_MARK} {ours}")
+            texts.append(f"{MARK} {ours}")
         else:
             texts.append(shown_as(ours, (*place, (remark, comparable)) in best))
         difference = "" if cell.published is None else f"{mean(result.scores.values()) - cell.published:+.2f}"
@@ -195,6 +198,7 @@ def print_paper_table(groups: list[Group], name: str, form: str) -> None:
             print_table([panel.get("title", ""), "", *shown], [line for row in rows for line in row], form, left=2)
     results = [result for cells in filled for cell in cells.values() for result in cell.results.values()]
     notes = [f"[{number}] {remark}" for remark, number in marks.items()]
-    notes += dict.fromkeys(f"{CHANCE_MARK} {text}" for result in results for text in result.warnings())
+    notes += dict.fromkeys(f"{MARK} {text}" for result in results for text in result.warnings())
+    notes += source_remark(group for result in results for group in result.groups)
     for text in notes + table.get("notes", []):
         print_line(text, form)

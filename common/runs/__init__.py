@@ -2,6 +2,6 @@
 
 from .folders import Run, finish, open_run, show, weights_hash
 from .keys import slug
-from .tested import tested_model, testing_run
+from .tested import Tested, load_tested, testing_run
 
-__all__ = ["Run", "finish", "open_run", "show", "slug", "tested_model", "testing_run", "weights_hash"]
+__all__ = ["Run", "Tested", "finish", "load_tested", "open_run", "show", "slug", "testing_run", "weights_hash"]

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..errors import note
-from ..files import digest
+from ..files import digest, file_hash
 from ..losses.build import PACKAGE, SOURCES
 from ..ranks import world_size
 
@@ -19,9 +19,17 @@ ROOT = SOURCES.parent  # holds the scripts: the package when installed, or the c
 
 
 @cache
-def source_hash() -> str:
+def project_hash() -> str:
     files = {*PACKAGE.rglob("*.py"), *ROOT.glob("exp_*.py"), *ROOT.glob("csrc/*.[ch]*")}
     return digest(sorted(as_in_checkout(path.read_text(encoding="utf-8")) for path in files))
+
+
+def source_hash(script: str = "") -> str:
+    """Of the project's code, and of the file `script` if that is a user's own."""
+    path = Path(script).resolve()
+    if path.is_file() and path not in ROOT.glob("exp_*.py"):
+        return digest(project_hash(), file_hash(path))
+    return project_hash()
 
 
 def as_in_checkout(source: str) -> str:
@@ -29,10 +37,10 @@ def as_in_checkout(source: str) -> str:
     return source.replace("from langguide import exp_", "import exp_").replace("from langguide", "from common")
 
 
-def check_source(made_by: str | None, action: str, folder: Path) -> None:
-    if made_by != source_hash():
-        command = f"`langguide {folder.parent.name} --overwrite`"
-        note(f"{action} {folder}, which another version of the code made: {command} starts it again")
+def check_source(made_by: str | None, source: str, action: str, folder: Path) -> None:
+    if made_by != source:
+        remedy = f"the {folder.parent.name} command with --overwrite starts it again"
+        note(f"{action} {folder}, which another version of the code made: {remedy}")
 
 
 def environment(device: torch.device) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +14,16 @@ import torch
 from filelock import FileLock, Timeout
 
 from ..devices import choose_device, choose_precision
-from ..errors import UserError, note, printable
+from ..errors import Diverged, UserError, note, printable
 from ..files import file_hash, write_json
 from ..owned import free_name, is_ours
 from ..ranks import barrier, rank
-from ..records import FORMAT, Metrics, Record, metric_lines, read_record
+from ..records import FORMAT, Metrics, Record, metric_lines, read_record, warnings_of, weighted
 from ..settings import S
-from .environment import check_source, environment
-from .keys import folder_name, require_unchanged
+from .environment import check_source, environment, source_hash
+from .keys import Key, experiment_of, folder_name, require_unchanged
 
+NO_KEY = Key(config={}, changed=[], inputs={}, env={})
 STAGE = ".new"  # inside a finished run's folder: the run that will replace it
 MADE_FROM_A_RUN = (
     "model.json",
@@ -48,10 +49,14 @@ class Run(Generic[S]):
     env: dict[str, Any] = field(default_factory=dict)
     record: Record = field(default_factory=dict)
     started: float = field(default_factory=time.monotonic)
-    config: dict[str, Any] = field(default_factory=dict)
+    key: Key = NO_KEY
     figures: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # by file name; drawn after the result
-    keeps_model: bool = True
     experiment: str = ""
+    source: str = ""  # a hash of the code
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.key.config
 
     @property
     def is_finished(self) -> bool:
@@ -114,20 +119,24 @@ def draw_figures(run: Run) -> None:
 
 
 @contextmanager
-def open_run(args: S, experiment: str, config: dict[str, Any], tags: Iterable[Any] = ()) -> Iterator[Run[S]]:
-    """The run with this `config`, locked. Unless it `is_finished`, do its work and call `finish`.
+def open_run(args: S, script: str, key: Key, tags: Iterable[Any] = ()) -> Iterator[Run[S]]:
+    """The run with this `key`, locked. Unless it `is_finished`, do its work and call `finish`.
 
+    exp_iid.py's runs are in OUT/iid, and so a copy of a script has runs of its own.
     An earlier run stays in place until a new one is whole, even with --overwrite. --prepare ends the program here.
     """
     if args.prepare:
         sys.exit()
-    folder = args.out / experiment / folder_name(config, list(tags))
+    experiment = experiment_of(script)
+    folder = args.out / experiment / folder_name(key.config, list(tags))
     generator = torch.Generator().manual_seed(args.seed)
-    run = Run(args, folder, choose_device(args.device), generator, config=config, experiment=experiment)
+    run = Run(args, folder, choose_device(args.device), generator, env=dict(key.env), key=key, experiment=experiment)
+    run.source = source_hash(script)
     folder.mkdir(parents=True, exist_ok=True)
     with wait_for(folder) if rank() == 0 else nullcontext():
         if rank() == 0:
             promote(folder)
+            forget_divergence(folder)
         barrier()
         if (folder / "result.json").exists():
             if args.overwrite or run.checkpoint.exists():  # a checkpoint here is from an --overwrite that was stopped
@@ -138,14 +147,38 @@ def open_run(args: S, experiment: str, config: dict[str, Any], tags: Iterable[An
             else:
                 reuse(run)
         run.started = time.monotonic()
-        yield run
+        try:
+            yield run
+        except Diverged as error:  # that is a result too, or a report would flatter the method
+            if rank() == 0 and not (folder / "result.json").exists():
+                write_json(folder / "result.json", record_of(run, {}) | {"diverged": str(error)})
+            raise
+
+
+def forget_divergence(folder: Path) -> None:
+    """A run that diverged is tried again: it may have another --precision now."""
+    with suppress(UserError, OSError):
+        if "diverged" in read_record(folder / "result.json"):
+            (folder / "result.json").unlink()
+
+
+def record_of(run: Run, metrics: Metrics) -> Record:
+    env = {"loss_backend": None, **environment(run.device), "source_hash": run.source, **run.env}
+    env["seconds"] = round(time.monotonic() - run.started, 1)
+    return {
+        "format": FORMAT,
+        "experiment": run.experiment,
+        "config": run.key.config,
+        "changed": run.key.changed,
+        "inputs": run.key.inputs,
+        "metrics": weighted(metrics, run.key.config),
+        "env": env,
+    }
 
 
 def finish(run: Run, metrics: Metrics) -> None:
     """Write result.json, and then draw the run's figures."""
-    env = {"loss_backend": None, **environment(run.device), **run.env}
-    env["seconds"] = round(time.monotonic() - run.started, 1)
-    run.record = {"format": FORMAT, "experiment": run.experiment, "config": run.config, "metrics": metrics, "env": env}
+    run.record = record_of(run, metrics)
     result = run.folder / "result.json"
     run.folder = run.final_folder
     if rank() == 0:
@@ -161,9 +194,9 @@ def reuse(run: Run[S]) -> Run[S]:
         run.record = read_record(run.folder / "result.json")
     except UserError as error:
         raise UserError(f"{error}; --overwrite runs it again") from None
-    require_unchanged(run.record["config"], run.config, run.folder)
+    require_unchanged(run.record["inputs"], run.key.inputs, run.folder)
     note(f"already finished: {run.folder}")
-    check_source(run.record["env"].get("source_hash"), "keeping", run.folder)
+    check_source(run.record["env"].get("source_hash"), run.source, "keeping", run.folder)
     return run
 
 
@@ -184,8 +217,11 @@ def weights_hash(folder: Path) -> str:
 def show(run: Run[S]) -> Run[S]:
     """Print a run's metrics, its figures, and last its folder."""
     if rank() == 0:
+        for warning in warnings_of(run.record, run.folder):
+            note(warning)
         config = run.record["config"]
-        scored = "held-out training images" if config.get("val_fraction") else "test images"
+        is_held_out = config.get("val_fraction") or config.get("tune_fraction")
+        scored = "held-out training images" if is_held_out else "test images"
         title = f"{config['method']} on {config['dataset']}, seed {config['seed']}, {config['test_images']:,} {scored}"
         figures = [f"figure: {path}" for path in sorted(run.folder.glob("*.png"))]
         lines = [title, *metric_lines(run.record["metrics"]), *figures]

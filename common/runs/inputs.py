@@ -1,6 +1,9 @@
 """What a run folder says of its images. It stays out of result.json, which is shared and holds no paths."""
 
+import io
 import os
+from argparse import Namespace
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import NAMES, Images, Reading
+from ..data import NAMES, Dataset, Images, Reading, read
+from ..data.benchmarks.download import no_downloads
+from ..data.leaks import Learned
 from ..errors import UserError
 from ..files import read_json, write_json
 from ..ranks import rank
@@ -51,6 +56,26 @@ def read_inputs(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
         return flags, np.frombuffer(bytes.fromhex(stored["trained_on"]), ">u8").astype(np.uint64)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged ({error}): delete it, and give the dataset") from None
+
+
+def learned_by(folder: Path, config: dict[str, Any], data: Dataset) -> Learned:
+    """The images that a run trained on. They are looked for in `data`, and then in the run's own dataset."""
+    flags, hashes = read_inputs(folder)
+    if not flags:  # the first release did not list them
+        is_own = config.get("dataset") == data.name
+        return Learned(data.train.hashes, [data.train]) if is_own else Learned(hashes, [])
+
+    parts = parts_of(data)
+    is_here = np.isin(hashes, np.concatenate([part.hashes for part in parts]))
+    if not is_here.all() and flags["dataset"]:
+        with suppress(UserError), redirect_stderr(io.StringIO()), no_downloads("it has moved"):
+            reading = Reading.of(Namespace(**flags))
+            parts += parts_of(read(flags["dataset"], flags["data"], flags["skip_unreadable"], reading, trainable=False))
+    return Learned(hashes, [part.take(torch.from_numpy(np.isin(part.hashes, hashes))) for part in parts])
+
+
+def parts_of(data: Dataset) -> list[Images]:
+    return [domain.whole for domain in data.domains.values()] or [data.train, data.test]
 
 
 def dataset_as_read(folder: Path) -> str:

@@ -1,5 +1,6 @@
 """Running a list of commands in forked copies of this process, one a GPU."""
 
+import math
 import multiprocessing
 import os
 import re
@@ -7,16 +8,20 @@ import runpy
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import wait
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from ..errors import STOPS, UserError, note, run_command, stop_signals
 from ..files import digest, read_bounded
@@ -56,16 +61,17 @@ def preload() -> None:
     source_hash()  # of the code as it was loaded, should it be edited during the sweep
 
 
+def as_child(work: Callable[[], object]) -> None:
+    multiprocessing.set_start_method(None, force=True)  # type: ignore[call-overload]  # for its DataLoader
+    for number in STOPS:
+        signal.signal(number, signal.SIG_DFL)
+    run_command(work)
+
+
 def forked(work: Callable[[], object]) -> Any:
-    """A started copy of this process. It has torch imported already, and CUDA still untouched."""
-
-    def child() -> None:
-        multiprocessing.set_start_method(None, force=True)  # type: ignore[call-overload]  # for its DataLoader
-        for number in STOPS:
-            signal.signal(number, signal.SIG_DFL)
-        run_command(work)
-
-    process = multiprocessing.get_context("fork").Process(target=child)
+    """A started process. On Linux it is a copy of this one, which has torch imported already and CUDA untouched."""
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    process = context.Process(target=as_child, args=[work])
     process.start()
     return process
 
@@ -87,14 +93,20 @@ def execute(command: Command, environment: dict[str, str], log: Path | None) -> 
     if not (program := shutil.which(command[0])):
         raise UserError(f"{command[0]} is not a program: start each line with one, such as python")
     if os.path.abspath(program) != os.path.abspath(sys.executable) or not "".join(command[1:2]).endswith(".py"):
+        if sys.platform == "win32":  # there, exec would end this process before the program
+            sys.exit(subprocess.call([program, *command[1:]]))
         os.execv(program, command)
     if "OMP_NUM_THREADS" in environment:
         torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
     run_script(command[1:])
 
 
+def exit_with_gpu_count() -> None:
+    sys.exit(torch.cuda.device_count())
+
+
 def visible_gpus() -> list[str]:
-    counter = forked(lambda: sys.exit(torch.cuda.device_count()))  # counting may start CUDA, which no fork survives
+    counter = forked(exit_with_gpu_count)  # counting may start CUDA, which no fork survives
     counter.join()
     names = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [names.split(",")[index] if names else str(index) for index in range(counter.exitcode)]
@@ -108,21 +120,40 @@ def make_slots(gpus: list[str], jobs: int | None) -> list[dict[str, str]]:
     return [cores | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if gpus else {}) for job in range(jobs)]
 
 
-def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | None) -> list[Command]:
-    """Returns the commands that failed. A signal to stop is passed on, and ends the sweep once its jobs have saved."""
-    waiting, failed, warned = list(commands), [], False
-    running: dict[Any, tuple[Command, dict[str, str], Path | None]] = {}
+def time_left(seconds: list[float], jobs_left: int, at_once: int) -> str:
+    """From the `seconds` of the jobs that have ended."""
+    if not seconds:
+        return ""
+    return f", {tqdm.format_interval(mean(seconds) * math.ceil(jobs_left / at_once))} left"
+
+
+def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | None, later: int = 0) -> list[Command]:
+    """Returns the commands that failed. A signal to stop is passed on, and ends the sweep once its jobs have saved.
+
+    The time left also counts so many `later` jobs.
+    """
+    waiting = list(commands)
+    slots = list(slots)
+    at_once = len(slots)
+    failed = []
+    warned = False
+    seconds: list[float] = []
+    running: dict[Any, tuple[Command, dict[str, str], Path | None, float]] = {}
+    if logs:
+        logs.mkdir(parents=True, exist_ok=True)
     with stop_signals() as stopping:
         while running or (waiting and not stopping):
             while waiting and slots and not stopping:
+                left = time_left(seconds, len(waiting) + later, at_once)
                 command, slot = waiting.pop(0), slots.pop(0)
                 log = logs and logs / f"{digest(command)}.log"
-                place = f"[{len(commands) - len(waiting)}/{len(commands)}] {shlex.join(command)}"
+                place = f"[{len(commands) - len(waiting)}/{len(commands)}{left}] {shlex.join(command)}"
                 note(f"{place} > {log}" if log else place)
-                running[forked(partial(execute, command, slot, log))] = command, slot, log
+                running[forked(partial(execute, command, slot, log))] = command, slot, log, time.monotonic()
             wait([process.sentinel for process in running], timeout=0.1)
             for process in [process for process in running if not process.is_alive()]:
-                command, slot, log = running.pop(process)
+                command, slot, log, started = running.pop(process)
+                seconds.append(time.monotonic() - started)
                 slots.append(slot)
                 if process.exitcode and not stopping:
                     failed.append(command)

@@ -1,14 +1,16 @@
 """Scoring a model, always in float32 and eval mode. Accuracies are percentages."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..data import Images
+from ..data import Dataset, Images
 from ..data.augment import eval_views
 from ..errors import Diverged
+from ..files import read_json
 from ..model import Classifier
 from ..train.batches import Feed
 
@@ -58,18 +60,38 @@ def accuracy(model: Classifier, feed: Feed, ten_crop: bool = False) -> float:
     return percent(outputs_of(model, feed, ten_crop=ten_crop).argmax(1) == feed.images.labels)
 
 
-def scores(model: Classifier, feed: Feed, groups: list[str]) -> dict[str, Any]:
-    return scores_of(outputs_of(model, feed).argmax(1), feed.images, groups)
+def group_members(images: Images, classes: list[str], groups: list[str]) -> dict[str, Tensor]:
+    """A mask over each group. One that holds several classes, as a background does, is divided by class."""
+    if images.groups is None:
+        return {}
+    members = {}
+    for group in images.groups.unique().tolist():
+        inside = images.groups == group
+        labels = images.labels[inside].unique().tolist()
+        for label in labels:
+            name = groups[group] if len(labels) == 1 else f"{classes[label]}, {groups[group]}"
+            members[name] = inside & (images.labels == label)
+    return members
 
 
-def scores_of(predicted: Tensor, images: Images, groups: list[str]) -> dict[str, Any]:
+def scores_of(predicted: Tensor, images: Images, data: Dataset) -> dict[str, Any]:
     """`accuracy`, and where the images have groups, that of each and of the worst."""
     hits = predicted == images.labels
     metrics: dict[str, Any] = {"accuracy": percent(hits)}
-    if (member := images.groups) is not None:
-        metrics["groups"] = {groups[group]: percent(hits[member == group]) for group in member.unique().tolist()}
+    if members := group_members(images, data.classes, data.groups):
+        metrics["groups"] = {name: percent(hits[inside]) for name, inside in members.items()}
         metrics["worst_group"] = min(metrics["groups"].values())
+    if data.name == "cifar100" and not hits.all():
+        metrics["near_misses"] = near_misses(predicted[~hits], images.labels[~hits], data.classes)
     return metrics
+
+
+def near_misses(predicted: Tensor, labels: Tensor, classes: list[str]) -> float:
+    """The share of these mistakes that stay inside the true class's superclass, on CIFAR-100."""
+    table = read_json(Path(__file__).with_name("superclasses.json"))["superclasses"]
+    place_of = {name: place for place, names in enumerate(table.values()) for name in names.split()}
+    superclass = torch.tensor([place_of.get(name, -1 - label) for label, name in enumerate(classes)])
+    return percent(superclass[predicted] == superclass[labels])
 
 
 def restricted(logits: Tensor, classes: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from ..errors import UserError, note
 from ..files import atomic
 from ..ranks import rank
 from ..runs import Run
-from ..runs.environment import check_source, source_hash
-from ..runs.keys import CHECKED, require_unchanged
+from ..runs.environment import check_source
+from ..runs.keys import require_unchanged
 from .learner import Learner
 
 FORMAT = 2
@@ -54,8 +54,8 @@ def save_checkpoint(
     frozen = {name for name, parameter in learner.named_parameters() if not parameter.requires_grad}
     content = {
         "format": FORMAT,
-        "source_hash": source_hash(),
-        "config": {key: value for key, value in run.config.items() if key in CHECKED},
+        "source_hash": run.source,
+        "config": run.key.inputs,
         "overwrite": run.args.overwrite,
         "seconds": time.monotonic() - run.started,
         "weights": {name: tensor for name, tensor in learner.state_dict().items() if name not in frozen},
@@ -91,11 +91,11 @@ def read_checkpoint(run: Run) -> dict[str, Any] | None:
         raise UserError(f"{run.checkpoint} is damaged: --overwrite starts this run again") from None
     then = content.get("config", {})
     if run.args.overwrite:
-        same = content.get("source_hash") == source_hash() and then.items() <= run.config.items()
+        same = content.get("source_hash") == run.source and then.items() <= run.key.inputs.items()
         return content if same and content.get("overwrite") else None
     if newer:
         raise UserError(f"{run.checkpoint} is in a newer format than this version reads: upgrade langguide")
-    require_unchanged(then, run.config, run.checkpoint.parent)
+    require_unchanged(then, run.key.inputs, run.checkpoint.parent)
     return content
 
 
@@ -120,5 +120,5 @@ def load_checkpoint(run: Run, learner: Learner, optimizer: Any, scaler: Any, sta
         tensor.copy_(content["state"][name])
     run.started -= content["seconds"]
     note(f"resuming {run.checkpoint.parent} after step {content['progress']['step']:,}")
-    check_source(content["source_hash"], "resuming", run.checkpoint.parent)
+    check_source(content["source_hash"], run.source, "resuming", run.checkpoint.parent)
     return content["progress"]

@@ -28,6 +28,8 @@ class Learner(nn.Module):
         resizing = frozen_resizing(args.backbone) if args.freeze else SQUASH
         if resizing != SQUASH:
             spec["resizing"] = resizing._asdict()
+        if args.pixels:
+            spec["pixels"] = args.pixels
         method = REGISTRY[args.method](args, data)
         torch.manual_seed(args.seed)  # every method starts from the same backbone and head
         self.args = args
@@ -41,8 +43,10 @@ class Learner(nn.Module):
 
     def loss(self, outputs: Outputs, labels: Tensor, aligned: int | None = None) -> Tensor:
         """The whole loss on a labelled batch."""
-        classification = F.cross_entropy(outputs.logits.float(), labels)
-        return self.with_text(classification, outputs, labels, aligned)
+        return self.with_text(self.cross_entropy(outputs.logits, labels), outputs, labels, aligned)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits.float(), labels, label_smoothing=self.args.label_smoothing)
 
     def with_text(self, loss: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None = None) -> Tensor:
         """A classification `loss`, joined by the method's own."""

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..devices import choose_precision
-from ..recipes import ADAMW
 from ..settings import Settings
 from .learner import Learner
 
@@ -45,7 +44,7 @@ def make_optimizer(args: Settings, learner: Learner) -> torch.optim.Optimizer:
 
     if args.optimizer == "adamw":
         return torch.optim.AdamW(
-            groups, args.lr, weight_decay=args.weight_decay, capturable=capturable, fused=True, **ADAMW
+            groups, args.lr, args.betas, args.adamw_eps, args.weight_decay, capturable=capturable, fused=True
         )
 
     # Only the fused update reads its rate, and whether float16 overflowed, on the device.

@@ -5,21 +5,25 @@ with training(run, learner, objective=learner.loss, lengths=[steps] * epochs) as
         for images, labels in batches_of(epoch)[done:]:
             trainer.step(images, labels)
         trainer.end_epoch()
+    trainer.refit_statistics(batches_of(epochs))
 """
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
 from ..devices import autocast, precision_name
 from ..errors import Diverged, exit_on_signal, stop_signals
 from ..model import save_model
 from ..ranks import rank, world_size
+from ..records import SHORT_RUN
 from ..runs import Run
 from ..settings import Settings
 from .checkpoints import load_checkpoint, paced, save_checkpoint
@@ -29,6 +33,7 @@ from .optimizer import SCHEDULES, make_optimizer, set_rate
 from .progress import Progress, warn_if_slow
 
 Objective = Callable[..., Tensor]  # from the learner's outputs and the rest of a batch to the loss
+STATISTICS_BATCHES = 20
 
 
 def across_ranks(learner: Learner, device: torch.device) -> nn.Module:
@@ -126,6 +131,16 @@ class Trainer:
         self.progress.bar.update()
         self.stop_if_asked()
 
+    def refit_statistics(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
+        """Call this before scoring, with batches as `step` gets them. It changes only a short run.
+
+        BatchNorm's running statistics trail the weights. In a short run they are still those of its first steps.
+        """
+        if self.all_steps > SHORT_RUN or self.run.args.freeze:
+            return
+        with autocast(self.run.device, self.run.precision):
+            update_bn(islice(batches, STATISTICS_BATCHES), self.learner.model)
+
     def epoch_loss_so_far(self) -> float:
         return require_finite(self.epoch_loss, self.steps_done, self.run.args)
 
@@ -181,5 +196,5 @@ def training(
     all_weights = torch.stack([parameter.sum() for parameter in learner.parameters()]).sum()
     require_finite(all_weights, trainer.steps_done, run.args)  # the last update comes after the last loss
     learner.eval()
-    if rank() == 0 and run.keeps_model:
+    if rank() == 0 and run.args.keep_model:
         save_model(learner.model, run.folder)

@@ -6,7 +6,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 
 from ...data import NAMES, Dataset, Images, Reading, concat, load, name_key
@@ -15,6 +14,7 @@ from ...data.own.columns import read_label_table
 from ...data.splits import at_most, held_out, part_of
 from ...errors import UserError, note
 from ...files import digest
+from ...records import Record
 from ...runs.inputs import anchored
 
 
@@ -43,14 +43,16 @@ def has_columns(file: Path, columns: list[tuple[str, str]]) -> bool:
     return all(name_key(column) in header for _, column in columns if column)
 
 
-def has_changed(data: Dataset, as_read: str, config: dict[str, Any], classes: int) -> bool:
+def has_changed(data: Dataset, as_read: str, record: Record, classes: int) -> bool:
     """A run of an earlier release has no `as_read`. Its record has a hash, which `fit` took after choosing images."""
     if as_read:
         return as_read != data.as_read
+    config = record["config"]
+    stored_hash = record["env"].get("dataset_hash")
     is_whole = config.get("test_images") and not config.get("limit") and not config.get("val_fraction")
-    if "dataset_hash" not in config or (config["method"] == "fit" and not (is_whole and classes == len(data.classes))):
+    if not stored_hash or (config["method"] == "fit" and not (is_whole and classes == len(data.classes))):
         return False
-    return config["dataset_hash"] != digest(data.classes, data.train.fingerprint, data.test.fingerprint)
+    return stored_hash != digest(data.classes, data.train.fingerprint, data.test.fingerprint)
 
 
 def own_images(data: Dataset, config: dict[str, Any]) -> Images:
@@ -70,12 +72,6 @@ def own_images(data: Dataset, config: dict[str, Any]) -> Images:
 def new_images(data: Dataset) -> Images:
     """Another dataset's test split, or all of it if it has none."""
     return data.test if data.official_split else concat([data.train, data.test])
-
-
-def unseen(images: Images, trained_on: np.ndarray) -> Images:
-    if (seen := torch.from_numpy(np.isin(images.hashes, trained_on))).any():
-        note(f"left out: {int(seen.sum()):,} of {len(images):,} images, which the model was trained on")
-    return images.take(~seen)
 
 
 def relabelled(images: Images, data: Dataset, classes: list[str]) -> Images:

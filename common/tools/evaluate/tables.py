@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...data import Images
-from ...scoring import percent
+from ...scoring import group_members, percent
 from ..intervals import accuracy_interval
 
 BINS, MISTAKES = 10, 24
@@ -91,8 +91,8 @@ def review(logits: Tensor, images: Images, classes: list[str], groups: list[str]
         "calibration": bins,
         "coverage": coverage(hits, confidence),
     }
-    if (member := images.groups) is not None:
-        rows = [[groups[group], *accuracy_cells(hits, units, member == group)] for group in member.unique().tolist()]
+    if members := group_members(images, classes, groups):
+        rows = [[name, *accuracy_cells(hits, units, inside)] for name, inside in members.items()]
         tables["groups"], summary["worst group"] = Table(["group", *scored], rows), min(row[2] for row in rows)
     tables["summary"] = Table(list(summary), [list(summary.values())])
     return Review(tables, counts, worst)

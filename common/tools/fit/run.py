@@ -20,7 +20,7 @@ from ...model.ridge import units_in_class
 from ...records import Metrics
 from ...runs import Run, finish, open_run
 from ...runs.inputs import save_inputs, save_predictions
-from ...runs.keys import closed_form_config
+from ...runs.keys import Key, closed_form_key
 from ...text.controls import derangement
 from ...train.features import features_of
 from .doubtful import write_doubtful
@@ -100,7 +100,7 @@ def is_cross_validated(args: Fitting, job: Job) -> bool:
     return bool(units_in_class(images.labels, images.units).max() > 1)
 
 
-def config_of(args: Fitting, job: Job) -> dict[str, Any]:
+def key_of(args: Fitting, job: Job) -> Key:
     chosen = {
         "shots": args.shots,
         "unlabelled_images": len(job.unlabelled) or None,
@@ -113,7 +113,7 @@ def config_of(args: Fitting, job: Job) -> dict[str, Any]:
         "preset": None,
         "seed": args.seed,
         **chosen,
-        "changed": [key for key, value in chosen.items() if value is not None],
+        "train_images": len(job.train),
         "backbone": job.backbone,
         "image_size": job.size,
         "resizing": list(job.resizing),
@@ -127,7 +127,8 @@ def config_of(args: Fitting, job: Job) -> dict[str, Any]:
         settings["lm_rand"] = args.lm_rand
         if job.language.uses_lm:
             settings["lm"] = resolve_lm(args.lm)
-    return closed_form_config(settings, job.data, [job.train, job.unlabelled]) | {"train_images": len(job.train)}
+    changed = [name for name, value in chosen.items() if value is not None]
+    return closed_form_key(settings, changed, job.data, [job.train, job.unlabelled])
 
 
 def words_of(args: Fitting, job: Job) -> dict[str, Any]:
@@ -212,7 +213,7 @@ def solve_and_score(run: Run, args: Fitting, job: Job, keeps_model: bool) -> Met
         test=features_of(model, job.data.test),
     )
     head = fit_head(features.train, job.train.labels, unlabelled=features.unlabelled, units=job.train.units, **words)
-    run.env |= {"data_source": job.data.source, "classes": len(job.data.classes), "text_weight": head.text_weight}
+    run.env |= {"text_weight": head.text_weight}
     save_inputs(run.folder, args, [job.train, job.unlabelled], job.data.as_read)
     if keeps_model:
         keep_model(run, job, model, head, features, words)
@@ -229,7 +230,7 @@ def fitted(args: Fitting, data: Dataset, unlabelled: Images | None = None, keeps
     tags = [] if args.shots is None else [f"{args.shots}shots"]
     if not args.text:
         tags.append("notext")
-    with open_run(cast(Any, args), "fit", config_of(args, job), tags) as run:
+    with open_run(cast(Any, args), "fit", key_of(args, job), tags) as run:
         if not run.is_finished:
             finish(run, solve_and_score(run, args, job, keeps_model))
     if keeps_model and not (run.folder / "model.json").exists():

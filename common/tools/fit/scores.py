@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...data import Dataset, Images
+from ...data.leaks import families
 from ...data.splits import rank_in_class
 from ...records import Metrics
 from ...scoring import scores_of
@@ -16,12 +17,12 @@ FOLDS = 10
 
 def scored(predicted: Tensor, data: Dataset) -> Metrics:
     _, low, high = accuracy_interval(predicted == data.test.labels, data.test.units)
-    return scores_of(predicted, data.test, data.groups) | {"interval": {"low": low, "high": high}}
+    return scores_of(predicted, data.test, data) | {"interval": {"low": low, "high": high}}
 
 
 def folds_of(images: Images) -> Tensor:
-    """Each image's fold. Whole units are dealt out in turn, one class after another."""
-    unit = torch.arange(len(images)) if images.units is None else images.units.unique(return_inverse=True)[1]
+    """Each image's fold. Whole units, and copies of one picture, are dealt out in turn, one class after another."""
+    unit = families(images)
     label_of = torch.zeros(int(unit.max()) + 1, dtype=torch.int64)
     label_of.scatter_reduce_(0, unit, images.labels, "amax")
     turn = (label_of * len(label_of) + rank_in_class(label_of, seed=0)).argsort().argsort()

@@ -1,0 +1,162 @@
+"""Remakes every table and figure of the docs from the records in results/: `python -m scripts.pages`.
+
+A page keeps its own words. What lies between `<!-- NAME: start -->` and `<!-- NAME: end -->` is replaced.
+"""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from common.claims.cost import cost_of, jobs_in, rounded
+from common.claims.plan import Plan
+from common.claims.reporting import HEADER, arm_rows, comparisons, plans_of, remarks_on, scale_text, verdict_rows
+from common.claims.spec import BUILT_IN, read_file
+from common.claims.verdict import control_outcome, difference, findings_of
+from common.errors import run_command
+from common.files import atomic
+from common.plots import figure
+from common.report import cells
+from common.report.formats import escaped, table_text
+from common.report.groups import read_groups, spread
+from common.report.stats import coverage
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = ["README.md", "docs/results.md", "results/README.md"]
+COST_ROW = r"(?<=\| )`(\w+\.sh)`( \|[^|\n]*){4}(?= \|)"  # the script, and its four numbers
+OTHER_METRICS = {"worst_group": 2, "near_misses": 2, "cka": 3}  # with their digits
+BLUE, ORANGE = "#0072b2", "#e69f00"
+
+
+def markdown(header: list[str], rows: list[list[Any]], left: int) -> str:
+    return table_text(header, rows, "markdown", left)
+
+
+def verdict_table(plans: list[Plan]) -> str:
+    rows = [row for plan in plans for row in verdict_rows(plan)]
+    return f"{markdown(HEADER, rows, 3)}\n\n{coverage(comparisons(plans))}"
+
+
+def cell_table(rows: list[list[str]], columns: list[str]) -> str:
+    return markdown(columns, [[row[cells.HEADER.index(name)] for name in columns] for row in rows], len(columns))
+
+
+def arm_table(plan: Plan) -> str:
+    """Every arm, with the other metrics that its runs have."""
+    header, rows = arm_rows(plan)
+    groups = {name: outcome.group for name, outcome in plan.outcomes.items() if outcome.group}
+    for metric, digits in OTHER_METRICS.items():
+        columns = [groups[row[0]].scores(metric) for row in rows]
+        if any(columns):
+            header.append(metric.replace("_", " "))
+            for row, scores in zip(rows, columns):
+                row.append(spread(scores, digits) if scores else "")
+    return markdown(header, rows, 2)
+
+
+def difference_table(plan: Plan, metric: str) -> str:
+    """Each method against the baseline, each rival, and its control."""
+    others = [outcome for outcome in plan.outcomes.values() if outcome.arm.role in ("baseline", "rival")]
+    rows = []
+    for name, outcome in plan.outcomes.items():
+        if outcome.arm.role == "method":
+            references = [*others, control_outcome(plan, name)]
+            rows.append([name, *(difference(outcome, other, metric) or "" for other in references)])
+    header = [metric.replace("_", " "), *(f"against {other.arm.name}" for other in others), "against its control"]
+    return markdown(header, rows, 1) if any(any(row[1:]) for row in rows) else ""
+
+
+def section(plan: Plan) -> str:
+    claim = plan.claim
+    groups = [outcome.group for outcome in plan.outcomes.values() if outcome.group]
+    images = f"{groups[0].settings['train_images']:,} training and {groups[0].settings['test_images']:,} test images"
+    facts = "; ".join(filter(None, [claim.about, images, cells.hardware_of(groups)]))
+    parts = [
+        f"## {claim.title}, scale `{claim.scale}`",
+        f"`langguide verify {claim.name} --scale {claim.scale}`: {escaped(facts, 'markdown')}.",
+        arm_table(plan),
+        difference_table(plan, claim.metric),
+        difference_table(plan, "near_misses"),
+        " ".join(escaped(text, "markdown") for text in remarks_on(plan)),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def draw_verdicts(plans: list[Plan], path: Path) -> None:
+    """Each measured gain and its interval, beside the gain over its control, and the published one."""
+    rows = []
+    for plan in plans:
+        for finding in findings_of(plan):
+            if finding.gain and finding.outcome.arm.role == "method":
+                rows.append((f"{plan.claim.name} ({scale_text(plan.claim)}): {finding.outcome.arm.name}", finding))
+    with figure(path, 9, 1.2 + 0.26 * len(rows)) as drawing:
+        first, second = drawing.subplots(1, 2, sharey=True, width_ratios=[3, 2])
+        for place, (_, finding) in enumerate(rows):
+            for axes, gain in (first, finding.gain), (second, finding.over_control):
+                if gain:
+                    margin = gain.high - gain.mean if gain.seeds >= 3 else 0
+                    filling = BLUE if gain.seeds >= 3 else "white"
+                    axes.errorbar(gain.mean, place, xerr=margin, fmt="o", color=BLUE, mfc=filling, ms=4)
+        published = [(finding.published, place) for place, (_, finding) in enumerate(rows) if finding.published]
+        first.plot([], [], "o", color=BLUE, ms=4, label="measured, with its 95% interval")
+        first.plot([], [], "o", color=BLUE, mfc="white", ms=4, label="under three seeds")
+        first.plot(*zip(*published), "D", color=ORANGE, ms=4, label="published")
+        for axes, title in (first, "Gain over the baseline"), (second, "Gain over its control"):
+            axes.axvline(0, color="grey", linewidth=0.8)
+            axes.grid(axis="y", color="0.93")
+            axes.set(title=title, xlabel="points of accuracy")
+        first.set_yticks(range(len(rows)), [label for label, _ in rows])
+        first.invert_yaxis()
+        drawing.legend(loc="outside lower center", ncols=3, frameon=False)
+
+
+def cost_cells(row: re.Match) -> str:
+    three_seeds = os.environ | {"SEEDS": "0 1 2"}
+    lines = subprocess.check_output([ROOT / "scripts" / row[1], "--list"], env=three_seeds, text=True).splitlines()
+    cost = cost_of(jobs_in(lines))
+    numbers = [rounded(number) if number else "-" for number in (cost.petaflops, cost.gigabytes, cost.hours())]
+    return " | ".join([f"`{row[1]}`", str(len(lines)), *numbers])
+
+
+def filled(path: Path, blocks: dict[str, str]) -> str:
+    def block(found: re.Match) -> str:
+        return f"<!-- {found[1]}: start -->\n\n{blocks[found[1]]}\n\n<!-- {found[1]}: end -->"
+
+    return re.sub(r"<!-- (\w+): start -->.*?<!-- \1: end -->", block, path.read_text(encoding="utf-8"), flags=re.S)
+
+
+def all_plans() -> tuple[list[Plan], list[Plan]]:
+    """Of the papers' claims, and of our own."""
+    groups = read_groups(ROOT / "results")
+    first, second, ours = (plans_of(read_file(path), groups) for path in BUILT_IN)
+    return first + second, ours
+
+
+def result_pages(papers: list[Plan], ours: list[Plan]) -> dict[Path, str]:
+    ledger = cells.ledger(read_groups(ROOT / "results"))
+    with_runs = [plan for plan in papers + ours if any(outcome.scores for outcome in plan.outcomes.values())]
+    blocks = {
+        "papers": verdict_table(papers),
+        "ours": verdict_table(ours),
+        "cells": cell_table(ledger, cells.HEADER),
+        "short_cells": cell_table(ledger, ["cell", "published", "measured", "seeds", "verdict"]),
+        "arms": "\n\n".join(map(section, with_runs)),
+    }
+    return {path: filled(path, blocks) for path in (ROOT / name for name in PAGES)}
+
+
+def main() -> None:
+    papers, ours = all_plans()
+    draw_verdicts(papers, ROOT / "docs/verdicts.png")
+    draw_verdicts(ours, ROOT / "docs/ours.png")
+    pages = result_pages(papers, ours)
+    tables = ROOT / "docs/tables.md"
+    pages[tables] = re.sub(COST_ROW, cost_cells, tables.read_text(encoding="utf-8"))
+    for path, text in pages.items():
+        with atomic(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    run_command(main)

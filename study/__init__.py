@@ -1,1 +1,0 @@
-"""The controlled study of whether language helps."""

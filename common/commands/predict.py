@@ -17,13 +17,14 @@ from tqdm import trange
 from ..cli import Parser
 from ..data import find_images, read_image
 from ..data.augment import eval_views
-from ..devices import choose_device
+from ..devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
 from ..errors import UserError, note
 from ..flags import add_settings
 from ..model import Classifier, load_model
 from ..model.classifier import NONE_OF_THESE
 from ..owned import own_file
 from ..plots import sheet
+from ..records import read_record
 from ..report.formats import print_table
 from ..runs import slug
 from ..scoring.maps import grad_cam, overlay
@@ -39,13 +40,23 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--format", choices=["text", "csv"], default="text")
     parser.add_argument("--grad-cam", type=Path, metavar="DIR", help="write a Grad-CAM picture of each image here")
     parser.add_argument("--abstain", action="store_true", help=f'for `fit`: say "{NONE_OF_THESE}" to an unfamiliar one')
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="default: that of `fit`, or float32")
     add_settings(parser, "device")
     return parser.parse_args(argv)
 
 
-def answers_for(model: Classifier, images: Tensor, top: int, abstain: bool) -> list[list[Any]]:
+def precision_for(name: str, model: Classifier, run: Path) -> torch.dtype:
+    """`auto` is float32, unless `fit` computed this model's features in the format that is fastest here."""
+    asked = choose_precision(name, model.device)
+    if name != "auto":
+        return asked
+    if model.spec["method"] != "fit" or not (run / "result.json").is_file():
+        return torch.float32
+    return asked if read_record(run / "result.json")["env"].get("precision") == precision_name(asked) else torch.float32
+
+
+def answers_for(model: Classifier, features: Tensor, top: int, abstain: bool) -> list[list[Any]]:
     """For each image, its `top` classes with their probabilities, and its familiarity if the model knows that."""
-    features = model.features(images)
     chances, labels = model.logits(features).softmax(1).topk(top)
     rows: list[list[Any]] = []
     for row_labels, row_chances in zip(labels.tolist(), chances.tolist()):
@@ -67,7 +78,8 @@ def main(argv: list[str] | None = None) -> None:
     paths = find_images(args.images)
     top = min(args.top, len(model.classes))
     rows: list[list[Any]] = []
-    warn_of_hours(model, len(paths))
+    precision = precision_for(args.precision, model, args.run.expanduser())
+    warn_of_hours(model, len(paths), precision)
     for start in trange(0, len(paths), 32, delay=2, leave=False, disable=None):
         pixels = {}
         for path in paths[start : start + 32]:
@@ -78,7 +90,9 @@ def main(argv: list[str] | None = None) -> None:
         if not pixels:
             continue
         images = eval_views(torch.stack(list(pixels.values())).to(model.device), model.image_size)[0]
-        answers = answers_for(model, images, top, args.abstain)
+        with autocast(model.device, precision):
+            features = model.features(images)
+        answers = answers_for(model, features.float(), top, args.abstain)
         try:
             maps = overlay(images, grad_cam(model, images)[0]) if args.grad_cam else images
         except UserError as error:

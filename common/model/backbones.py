@@ -1,6 +1,8 @@
 """Image encoders with one interface: pixels in [0,1] to tokens [N, T, width], and tokens to pooled features."""
 
+import json
 import math
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,24 @@ from torch import Tensor, nn
 
 from ..data.resizing import SQUASH, Resizing, resize
 from ..errors import UserError, did_you_mean
-from ..files import digest, tensor_digest
+from ..files import cached, digest, read_json, tensor_digest
 from ..text.hub import local_hash, read_config, weight_files
 from ..text.towers import OPEN_CLIP_CONFIG, has_two_towers, is_open_clip
 from . import preprocessing
-from .hub_net import IMAGENET_MEAN, IMAGENET_STD, HubNet, build_model, classifier_rows, library_features, vision_config
+from .hub_net import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    HubNet,
+    build_model,
+    classifier_rows,
+    library_features,
+    stored_model,
+    vision_config,
+)
 from .preprocessing import Preprocessing
 from .whole_nets import TwoTowerNet, build_open_clip_net
 
+CACHE_FORMAT = 1  # raise it with any change to how a backbone's input is found
 MOST_PIXELS = 2048  # along an image's side
 # name: (block, blocks a stage, stem width). From scratch they have the paper's 3x3 stride-1 stem and no max-pool.
 RESNETS = {
@@ -52,7 +64,7 @@ class Backbone(nn.Module):
             if not isinstance(output, Tensor):
                 raise SeveralBranches
             self.grid = output.ndim == 4
-            tokens = self(torch.zeros(1, 3, image_size, image_size))
+            tokens = self.as_tokens(output)
             _, self.length, self.width = tokens.shape
             self.pooled_width = self.pool(tokens).shape[1]
         net.train()
@@ -162,7 +174,14 @@ def timm_config(name: str) -> dict[str, Any]:
 
 
 def own_input(name: str) -> Preprocessing:
-    """The input that the backbone's weights were trained on."""
+    """The input that the backbone's weights were trained on. Finding it takes seconds of imports, so it is cached."""
+    key = digest(CACHE_FORMAT, weights_key(name), *map(version, ("timm", "transformers")))
+    path = cached(f"inputs/{key}.json", lambda path: path.write_text(json.dumps(find_input(name))))
+    size, mean, std, resizing, bgr = read_json(path)
+    return Preprocessing(size, tuple(mean), tuple(std), Resizing(*resizing), bgr)
+
+
+def find_input(name: str) -> Preprocessing:
     source = source_of(name)
     if source and is_open_clip(source):
         return preprocessing.of_open_clip(name, read_config(source, OPEN_CLIP_CONFIG))
@@ -225,11 +244,17 @@ def hub_net(config: dict[str, Any], model: Any, prefix: int | None = None) -> nn
     return net
 
 
-def rebuild_backbone(name: str, image_size: int, architecture: dict[str, Any]) -> Backbone:
-    """A backbone from the hub or a folder, ready for its stored weights and normalisation."""
+def rebuild_backbone(
+    name: str, image_size: int, architecture: dict[str, Any], stored: dict[str, Tensor] | None
+) -> Backbone:
+    """A backbone from the hub or a folder, ready for its stored weights and normalisation.
+
+    One of transformers is built with its `stored` weights, which saves drawing random ones.
+    """
     if "transformers" in architecture:
         config = architecture["transformers"]
-        net = hub_net(config, build_model(config, None), architecture.get("prefix"))
+        model = stored_model(config, stored) if stored else build_model(config, None)
+        net = hub_net(config, model, architecture.get("prefix"))
     elif "open_clip" in architecture:
         net = build_open_clip_net(architecture["open_clip"], None)
     else:

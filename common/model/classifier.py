@@ -33,10 +33,17 @@ def as_floats(images: Tensor) -> Tensor:
 class Classifier(nn.Module):
     """Pixels in [0,1] or as uint8, [N, 3, image_size, image_size], to logits over `classes`.
 
-    `spec` is model.json, and fixes the architecture. `block` is ImLG's frozen language-model block.
+    `spec` is model.json, and fixes the architecture. `block` is ImLG's frozen language-model block. `hub_weights` are
+    the stored ones of a backbone from transformers.
     """
 
-    def __init__(self, spec: dict[str, Any], block: nn.Module | None = None, pretrained: bool = False) -> None:
+    def __init__(
+        self,
+        spec: dict[str, Any],
+        block: nn.Module | None = None,
+        pretrained: bool = False,
+        hub_weights: dict[str, Tensor] | None = None,
+    ) -> None:
         super().__init__()
         spec = NO_PARTS | spec
         self.spec = spec
@@ -44,7 +51,7 @@ class Classifier(nn.Module):
         self.classes = spec["classes"]
         self.image_size = spec["image_size"]
         if "architecture" in spec:
-            self.backbone = rebuild_backbone(spec["backbone"], self.image_size, spec["architecture"])
+            self.backbone = rebuild_backbone(spec["backbone"], self.image_size, spec["architecture"], hub_weights)
         else:
             self.backbone = build_backbone(spec["backbone"], self.image_size, pretrained)
             if self.backbone.architecture:
@@ -88,7 +95,7 @@ class Classifier(nn.Module):
         if self.spec["freeze"]:
             pooled = images if images.ndim == 2 else self.backbone.pool(self.backbone(images))
             if self.spec.get("linear"):
-                return F.normalize(pooled)
+                return F.normalize(pooled.to(self.head.weight.dtype))
             return self.as_one_token(pooled + self.adapter(pooled))
         tokens = self.backbone(images)
         if self.spec["imlg"] == "one-token":
@@ -149,6 +156,6 @@ class Classifier(nn.Module):
     def unfamiliar(self, features: Tensor) -> Tensor:
         familiar = self.familiar_part()
         if familiar.threshold.isnan():
-            remedy = "fit it again with some labelled or --unlabelled images"
+            remedy = "fit it again with labelled or --unlabelled images of two or more classes"
             raise UserError(f"this model has seen too few images to know when to abstain: {remedy}")
         return familiar(features) < familiar.threshold

@@ -38,10 +38,6 @@ class StoredByHubNames(nn.Module):
             files = Path(scratch).glob("*.safetensors")
             return {name: tensor.clone() for file in files for name, tensor in load_file(file).items()}
 
-    def from_stored(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        with quiet():
-            return filled(self.model.config, None, state_dict=weights).state_dict()
-
 
 class HubNet(StoredByHubNames):
     def __init__(self, model: Any) -> None:
@@ -132,6 +128,12 @@ def build_model(config: dict[str, Any], weights_of: str | None) -> Any:
         return kind(settings, **options)
     with loading(weights_of) as path:
         return filled(configured(config), path)
+
+
+def stored_model(config: dict[str, Any], weights: dict[str, Tensor]) -> Any:
+    """From what `StoredByHubNames.to_stored` gave. The model gets copies, which no later write to a file can reach."""
+    with quiet():
+        return filled(configured(config), None, state_dict={name: tensor.clone() for name, tensor in weights.items()})
 
 
 @torch.no_grad()

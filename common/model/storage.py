@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..data.resizing import FILTERS, Resizing
 from ..errors import UserError
-from ..files import atomic, read_json, save_tensors, write_json
+from ..files import atomic, read_json, save_tensors, size_and_crc, write_json
 from ..text import build_block
 from .backbones import MOST_PIXELS
 from .classifier import Classifier
@@ -36,6 +36,22 @@ def share_with(path: Path, folders: Iterable[Path]) -> None:
             return
 
 
+def name_by_content(path: Path) -> str:
+    return f"backbone-crc_{size_and_crc(path).split()[1].decode()}.safetensors"
+
+
+def save_backbone(weights: dict[str, Tensor], folder: Path, neighbours: Iterable[Path]) -> Path:
+    """A write to the file would reach every run that shares it. So it is read-only, and its name is its checksum."""
+    unnamed = folder / "backbone-new.safetensors"
+    with atomic(unnamed) as partial:
+        save_tensors(partial, weights)
+    path = unnamed.replace(folder / name_by_content(unnamed))
+    if os.name == "posix":  # Windows cannot replace a read-only file, so each run keeps its own
+        path.chmod(path.stat().st_mode & 0o444)
+        share_with(path, neighbours)
+    return path
+
+
 def save_model(model: Classifier, folder: Path, neighbours: Iterable[Path] | None = None) -> None:
     """With `neighbours`, the folders of other runs, the backbone gets a file of its own, which equal ones share."""
     weights = model.state_dict()
@@ -46,23 +62,23 @@ def save_model(model: Classifier, folder: Path, neighbours: Iterable[Path] | Non
 
     spec = {name: value for name, value in model.spec.items() if name != "backbone_file"}
     if neighbours is not None:
-        spec["backbone_file"] = f"backbone-{model.weights_key}.safetensors"
         of_backbone = {name: weights.pop(name) for name in list(weights) if name.startswith("backbone.")}
-        with atomic(folder / spec["backbone_file"]) as partial:
-            save_tensors(partial, of_backbone)
-        share_with(folder / spec["backbone_file"], neighbours)
+        spec["backbone_file"] = save_backbone(of_backbone, folder, neighbours).name
     with atomic(folder / "model.safetensors") as partial:
         save_tensors(partial, weights)
     write_json(folder / "model.json", {"format": FORMAT, **spec})
 
 
-def load_weights(model: Classifier, weights: dict[str, Tensor]) -> None:
-    if isinstance(net := model.backbone.net, StoredByHubNames):
-        names = [name for name in weights if name.startswith(HUB_WEIGHTS)]
-        stored = {name.removeprefix(HUB_WEIGHTS): weights.pop(name) for name in names}
-        weights |= {HUB_WEIGHTS + name: tensor for name, tensor in net.from_stored(stored).items()}
+def built(spec: dict[str, Any], weights: dict[str, Tensor]) -> Classifier:
+    is_from_transformers = "transformers" in spec.get("architecture", {})
+    names = [name for name in weights if is_from_transformers and name.startswith(HUB_WEIGHTS)]
+    hub_weights = {name.removeprefix(HUB_WEIGHTS): weights.pop(name) for name in names}
+    model = Classifier(spec, spec["block"] and build_block(spec["block"]), hub_weights=hub_weights)
+    if hub_weights:
+        weights |= {name: tensor for name, tensor in model.state_dict().items() if name.startswith(HUB_WEIGHTS)}
     model.load_state_dict(weights)
     model.weights_key = model.backbone.fingerprint()
+    return model
 
 
 def checked_spec(path: Path) -> dict[str, Any]:
@@ -89,6 +105,8 @@ def weight_files(folder: Path, spec: dict[str, Any]) -> list[Path]:
     for file in files:
         if not file.is_file():
             raise UserError(f"{file} is missing: copy the run's whole folder")
+        if file.name.startswith("backbone-crc_") and file.name != name_by_content(file):
+            raise ValueError(f"{file.name} has changed, here or in a run that shares it")
     return files
 
 
@@ -117,9 +135,7 @@ def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifie
         if spec.get("landmarks", 0) > room // 1000:
             raise ValueError("model.json describes a larger model than model.safetensors holds")
         with torch.random.fork_rng([]), nn.modules.module.register_module_parameter_registration_hook(count):
-            model = Classifier(spec, spec["block"] and build_block(spec["block"]))
-        with torch.random.fork_rng([]):
-            load_weights(model, {name: tensor for file in files for name, tensor in load_file(file).items()})
+            model = built(spec, {name: tensor for file in files for name, tensor in load_file(file).items()})
     except (*DAMAGE, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"the model in {folder} is damaged ({cause}): train it again with --overwrite") from None

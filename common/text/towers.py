@@ -1,6 +1,7 @@
 """The text towers of models that match images with text: CLIP, SigLIP, their like in transformers, and open_clip's."""
 
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from tqdm import tqdm
 
 from ..errors import UserError
 from .encoders import CLIP_TYPES, SIGLIP_TYPES, load_encoder, loading
-from .hub import SMALL_FILES, folder, permute, read_config
+from .hub import SMALL_FILES, cached_tensors, folder, permute, read_config
 from .pieces import Tokens, embed_in_pieces
 
 OPEN_CLIP_CONFIG = "open_clip_config.json"
@@ -41,10 +42,15 @@ def has_two_towers(model_type: Any) -> bool:
 
 
 def has_text_tower(model: str) -> bool:
-    if is_open_clip(model):
-        return True
-    model_type = read_config(model).get("model_type")
-    return model_type in CLIP_TYPES + SIGLIP_TYPES or has_two_towers(model_type)
+    """Cached, since the answer may take requests to the hub and an import of transformers."""
+
+    def compute() -> dict[str, Tensor]:
+        if is_open_clip(model):
+            return {"answer": torch.tensor(True)}
+        kind = read_config(model).get("model_type")
+        return {"answer": torch.tensor(kind in CLIP_TYPES + SIGLIP_TYPES or has_two_towers(kind))}
+
+    return bool(cached_tensors("tower", model, version("transformers"), compute)["answer"])
 
 
 def load_open_clip(model: str) -> tuple[Any, str]:

@@ -8,6 +8,8 @@ from sklearn.linear_model import Ridge
 from common import fit_head
 from common.errors import UserError
 from common.model.ridge import solve
+from common.tools.fit.doubtful import LOOKS_WRONG, doubts_of
+from common.tools.fit.familiarity import landmarks_of
 from common.tools.fit.head import examples_of, soft_labels
 from common.tools.fit.labelled import fit_labelled, left_out_logits
 
@@ -226,3 +228,23 @@ def test_an_ignored_direction_cannot_be_a_shortcut():
 def test_bad_tensors_are_named(features, labels, text, message):
     with pytest.raises(UserError, match=message):
         fit_head(features, torch.tensor(labels), text)
+
+
+def test_right_labels_seldom_look_wrong_to_a_weak_model():
+    draw = torch.Generator().manual_seed(0)
+    labels = torch.arange(100).repeat(8)
+    features = torch.randn(100, 64, generator=draw)[labels] + 2.5 * torch.randn(800, 64, generator=draw)
+    suggested, scores = doubts_of(examples_of(features, labels)[0])
+    assert (suggested != labels).float().mean() > 0.5 and (scores > LOOKS_WRONG).float().mean() < 0.04
+
+
+def test_a_class_that_has_only_text_is_not_turned_away():
+    refused = []
+    for world in map(World, range(10)):
+        features, labels = world.images(20)
+        shared = world.noise(1)  # as real features have
+        features, labels = (features + shared)[labels > 0], labels[labels > 0]
+        landmarks, threshold = landmarks_of(examples_of(features, labels, world.text, text_scale=15)[0])
+        new = F.normalize(world.tested[world.truth == 0] + shared)
+        refused.append(((new @ landmarks.T).amax(1) < threshold).float().mean())
+    assert sum(refused) / 10 < 0.07

@@ -16,6 +16,8 @@ from common.commands import evaluate, predict
 from common.data import load
 from common.data.images import from_pixels
 from common.errors import UserError
+from common.model.hub_net import HubNet
+from common.tools.fit.doubtful import doubtful_images
 from common.tools.fit.familiarity import threshold_for
 from common.tools.fit.label_next import labelling_order
 from common.tools.fit.scores import folds_of
@@ -42,6 +44,14 @@ def test_python_makes_the_commands_run_and_gives_its_predictions(fit_run, capsys
     assert model.predict_proba(forms)[:, model.classes.index("dog")] == pytest.approx(float(row["probability_1"]), 1e-3)
     assert model.familiarity(picture) == pytest.approx(float(row["familiarity"]), abs=1e-3)
     assert model.embed(forms).shape == (4, 16) and model.predict([]) == []
+
+
+def test_python_takes_generators_and_a_path_is_never_a_benchmark(fit_run):
+    Path("photos").rename("digits")
+    words = {"classes": (name for name in ["owl"]), "ignore": (phrase for phrase in ["snow", "grass"])}
+    model = fit_classifier(Path("./digits"), backbone=Path("siglip"), **words)
+    assert model.classes == ["cat", "dog", "guinea_pig", "owl"]
+    assert model.folder == fit_run("./digits --classes owl --ignore snow grass")[0]
 
 
 def test_a_pil_image_is_turned_upright_like_its_file(fit_run):
@@ -82,6 +92,8 @@ def test_a_wrong_label_leads_the_list_and_shows_on_the_page(fit_run, photos, cap
     assert len(rows) == 30 and "look wrong: 1 of 30" in said.out
     evaluate.main([str(folder)])
     assert "looks like <b><bdi>dog" in Path(capsys.readouterr().out.splitlines()[-1]).read_text(encoding="utf-8")
+    doubts = doubtful_images(folder, load(str(Path("set").rename("moved")), Path()))
+    assert doubts.images.names == ["train/cat/stray.jpg"]
 
 
 def test_label_next_is_the_next_dataset_once_some_blanks_are_filled(fit_run, photos):
@@ -151,6 +163,34 @@ def test_fits_on_one_backbone_share_its_file_and_each_loads_when_copied(fit_run)
     for place in "runs", "siglip", "cache":
         shutil.rmtree(place)
     assert load_model("copy").predict_proba("photos/cat/0.jpg") == pytest.approx(expected)
+
+
+def test_a_write_to_a_shared_backbone_is_refused_or_noticed(fit_run):
+    first, second = fit_run("photos")[0], fit_run("photos --shots 1")[0]
+    (file,) = first.glob("backbone-*")
+    assert not file.stat().st_mode & 0o222
+    file.chmod(0o644)
+    file.write_bytes(file.read_bytes()[:-4] + b"junk")  # one weight
+    with pytest.raises(UserError, match=f"{file.name} has changed"):
+        load_model(second)
+    load_model(fit_run("photos --shots 1 --overwrite")[0])
+
+
+def test_predict_computes_as_the_fit_did_where_that_is_fastest(fit_run, capsys, monkeypatch):
+    exact, fast = (fit_run(f"photos --precision {name} --out {name}")[0] for name in ("float32", "bfloat16"))
+    formats, forward = [], HubNet.forward_features
+    monkeypatch.setattr(
+        HubNet, "forward_features", lambda net, x: formats.append(torch.is_autocast_enabled("cpu")) or forward(net, x)
+    )
+
+    def is_in_16_bits(*words):
+        assert predicted(capsys, "--device", "cpu", *words, "photos/dog/0.jpg")[0]["class_1"] == "dog"
+        return formats[-1]
+
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": True})
+    assert is_in_16_bits(fast) and not is_in_16_bits(exact) and not is_in_16_bits("--precision", "float32", fast)
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+    assert not is_in_16_bits(fast)
 
 
 def test_any_trained_run_predicts_from_files(experiment, tmp_path, photos):

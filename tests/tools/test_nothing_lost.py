@@ -126,3 +126,16 @@ def test_classes_of_one_name_are_told_apart_by_their_wordnet_ids(fit_run):
     folder, _, said = fit_run("cranes --shots 0 --classes n03126707")
     bird, machine = load_model(folder).head.weight
     assert (bird - machine).norm() > 1 and "one text vector" not in said.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--classes 狗 鸟 cat --backbone resnet18", "apart: '狗' = '鸟'"),
+        ("--classes 狗狗 cat --backbone resnet18", "cannot read: 狗狗"),
+        ("photos --classes class_4", "cannot read: class_4"),
+    ],
+)
+def test_a_class_that_has_neither_images_nor_usable_text_is_refused(fit_run, flags, message):
+    with pytest.raises(UserError, match=message):
+        fit_run(flags)

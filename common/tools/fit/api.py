@@ -2,7 +2,7 @@
 
 import os
 from argparse import ArgumentTypeError
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,19 +28,26 @@ def as_flag(name: str, value: Any) -> Any:
 
 
 def as_names(name: str, values: Any) -> list[str]:
-    if isinstance(values, str) or not all(isinstance(value, str) for value in values):
+    names = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [None]
+    if not all(isinstance(value, str) for value in names):
         raise UserError(f'`{name}` must be a list of strings, such as ["snow", "grass"]')
-    return list(map(str, values))
+    return list(map(str, names))
+
+
+def as_word(place: Place) -> str:
+    """A path drops its leading `./`, which is what tells the folder ./digits from the benchmark."""
+    word = os.fspath(place)
+    return word if isinstance(place, str) or os.path.dirname(word) or word.startswith("~") else f"./{word}"
 
 
 def fit_classifier(
     dataset: Place | None = None,
     *,
-    classes: Sequence[str] = (),
+    classes: Iterable[str] = (),
     shots: int | None = None,
     descriptions: Place | None = None,
     unlabelled: Place | None = None,
-    ignore: Sequence[str] | Sequence[Sequence[str]] = (),
+    ignore: Iterable[str] | Iterable[Iterable[str]] = (),
     no_text: bool = False,
     no_test: bool = False,
     backbone: Place = BACKBONE,
@@ -58,7 +65,7 @@ def fit_classifier(
     device: str | None = None,
     precision: str = "auto",
     image_size: int | None = None,
-    lm: str = "minilm",
+    lm: Place = "minilm",
 ) -> Classifier:
     """A classifier from a `dataset` of labelled images, from the names of `classes`, or from both.
 
@@ -73,18 +80,20 @@ def fit_classifier(
     for name, place in places.items():
         if not isinstance(place, Place | None):
             raise UserError(f"`{name}` must be a path or a name, and not a {type(place).__name__}")
-    is_one_list = len(ignore) > 0 and isinstance(ignore[0], str)
+    ignored: list[Any] = [ignore] if isinstance(ignore, str) else list(ignore)
+    if len(ignored) > 1 and isinstance(ignored[0], str):
+        ignored = [ignored]
 
     args = Fitting(
-        dataset=os.fspath(dataset) if dataset else None,
+        dataset=as_word(dataset) if dataset else None,
         classes=as_names("classes", classes),
         shots=as_flag("shots", shots),
-        descriptions=os.fspath(descriptions) if descriptions else None,
+        descriptions=as_word(descriptions) if descriptions else None,
         unlabelled=Path(unlabelled) if unlabelled else None,
-        ignore=[as_names("ignore", phrases) for phrases in ([ignore] if is_one_list else ignore)],
+        ignore=[as_names("ignore", phrases) for phrases in ignored],
         text=not no_text,
         no_test=no_test,
-        backbone=os.fspath(backbone),
+        backbone=as_word(backbone),
         text_control=text_control,
         data=Path(data),
         columns=[as_flag("columns", f"{role}={column}") for role, column in (columns or {}).items()],
@@ -99,7 +108,7 @@ def fit_classifier(
         device=device and str(device),
         precision=precision,
         image_size=as_flag("image_size", image_size),
-        lm=lm,
+        lm=as_word(lm),
     )
     run = run_fit(args)
     return load_model(run.folder, run.device)

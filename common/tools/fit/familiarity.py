@@ -34,7 +34,7 @@ def landmarks_of(examples: Examples) -> tuple[Tensor, float]:
     """
     features, labels, classes, units, text, text_scale = examples
     words = torch.zeros(classes, features.shape[1]) if text is None else TEXT_WEIGHT * text_scale / TEXT_SCALE * text
-    if len(labels) < 2:
+    if len(labels.unique()) < 2:
         return words, math.nan
     sums = torch.zeros_like(words).index_add_(0, labels, features)
     counts = labels.bincount(minlength=classes)
@@ -46,14 +46,18 @@ def landmarks_of(examples: Examples) -> tuple[Tensor, float]:
     unit_sums = features.new_zeros(len(unit_sizes), features.shape[1]).index_add_(0, unit, features)[unit[rows]]
     others = counts[labels[rows]] - unit_sizes[unit[rows]]
     with_own_class = (sample * (sums[labels[rows]] - unit_sums)).sum(1) / others.clamp(min=1)
-
-    # A class with no image takes the mean of all, at the length that makes it match as well as a class's own does.
-    overall = features.mean(0)
-    if (others > 0).any():
-        overall = overall * (with_own_class[others > 0].mean() / overall.square().sum().clamp(min=1e-6))
-    means = torch.where(counts[:, None] > 0, sums / counts[:, None].clamp(min=1), overall)
+    means = sums / counts[:, None].clamp(min=1)
 
     with_any_other = (sample * (features.sum(0) - sample)).sum(1) / (len(labels) - 1)
     with_images = sample @ means.T
     with_images[range(len(rows)), labels[rows]] = torch.where(others > 0, with_own_class, with_any_other)
-    return words + means, threshold_for((sample @ words.T + with_images).amax(1))
+    threshold = threshold_for((sample @ words.T + with_images)[:, counts > 0].amax(1))
+    if (counts == 0).any():
+        # Such a class takes the mean of all images. Its length is the one that would keep the known classes' images,
+        # had each class in turn been left with only its text.
+        outside = len(labels) - counts[labels[rows]]
+        with_other_classes = (sample * (features.sum(0) - sums[labels[rows]])).sum(1) / outside
+        lacking = threshold - (sample * words[labels[rows]]).sum(1)
+        length = -threshold_for(-lacking / with_other_classes.clamp(min=1e-3))
+        means[counts == 0] = max(0.0, length) * features.mean(0)
+    return words + means, threshold

@@ -9,16 +9,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...data import Dataset
+from ...data.names import some, squashed
+from ...errors import UserError
+from ...lms import resolve_lm
 from ...methods.bridge import bridge_rows, imagenet_rows
 from ...model.backbones import source_of
 from ...text import describe, embed_descriptions
 from ...text.class_text import from_wordnet, meaningless_names, warn_of_names
 from ...text.concepts import readable_names
-from ...text.distinct import warn_of_equal_vectors
+from ...text.distinct import equal_rows, warn_of_equal_vectors
+from ...text.encoders import load_encoder
 from ...text.towers import has_text_tower
 from .head import TEXT_SCALE
 
 BRIDGE_SCALE = 15.0  # its rows lie far closer to the features than a text tower's do
+REMEDY = "Add images of them, name them in plain English, or give --descriptions"
 
 
 class Language(NamedTuple):
@@ -72,6 +77,23 @@ def language_of(backbone: str, lm: str, device: torch.device, lm_rand: bool = Fa
     if source and has_text_tower(source):
         return Language(through_tower, TEXT_SCALE)
     return Language(through_bridge, BRIDGE_SCALE, uses_lm=True) if len(imagenet_rows(backbone)) else None
+
+
+def require_told_apart(text: Tensor, classes: list[str], bare: list[str]) -> None:
+    """A class that has no images needs a text vector of its own."""
+    same = [[classes[row] for row in rows] for rows in equal_rows(text)]
+    if clashes := [" = ".join(map(repr, names[:5])) for names in same if not set(bare).isdisjoint(names)]:
+        raise UserError(f"neither text nor images tell these classes apart: {some(clashes)}. {REMEDY}")
+
+
+def require_meaning(names: list[str], language: Language, lm: str) -> None:
+    """Of the classes that have neither images nor descriptions."""
+    unread = [name for name in names if re.fullmatch(r"(class|label|category)[-+#]?\d+", squashed(name))]
+    if language.uses_lm and not all(map(str.isascii, names)):
+        tokenizer, _ = load_encoder(resolve_lm(lm))
+        unread += [name for name in names if tokenizer.unk_token in tokenizer.tokenize(name)]
+    if unread:
+        raise UserError(f"these classes have no images, and names that the model cannot read: {some(unread)}. {REMEDY}")
 
 
 def directions_between(phrases: list[str], language: Language) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...data import Dataset, Images, concat
 from ...data.names import some
 from ...data.resizing import Resizing
-from ...devices import choose_device
+from ...devices import choose_device, precision_name
 from ...errors import UserError, note
 from ...files import digest
 from ...lms import resolve_lm
@@ -28,11 +28,13 @@ from .familiarity import landmarks_of
 from .head import Head, examples_of, fit_head
 from .images import as_asked, drawn_shots, others_only, unlabelled_images, whole_dataset
 from .label_next import labelling_order, write_label_next
-from .prior import Language, directions_between, language_of, sentences_for
+from .prior import Language, directions_between, language_of, require_meaning, require_told_apart, sentences_for
 from .scores import cross_validated, scored
 from .settings import BACKBONE, Fitting, require_sense
 
-SOLVER = 2  # is in each run's key: raise it with any change to the head that given images get
+# These are in each run's key: raise one with any change to the model that given images get.
+SOLVER = 2  # where every image has a label, and every class an image
+WIDER_SOLVER = 3  # for the other runs
 FEW_LABELS = 1000  # up to this many are cross-validated
 
 
@@ -56,6 +58,12 @@ def frozen_model(backbone: str, size: int, classes: list[str], resizing: Resizin
     return Classifier(spec | {"freeze": True, "linear": True, "resizing": resizing._asdict()}, pretrained=True).eval()
 
 
+def bare_classes(data: Dataset, train: Images) -> list[str]:
+    """Those with no training image."""
+    shown = set(train.labels.tolist())
+    return [name for label, name in enumerate(data.classes) if label not in shown]
+
+
 def job_for(args: Fitting, data: Dataset, unlabelled: Images | None) -> Job:
     classes = data.classes
     if len(classes) < 2:
@@ -68,7 +76,7 @@ def job_for(args: Fitting, data: Dataset, unlabelled: Images | None) -> Job:
         pool = nothing
 
     shown = set(train.labels.tolist())
-    bare = [name for label, name in enumerate(classes) if label not in shown]
+    bare = bare_classes(data, train)
     if not args.text and (bare or args.ignore):
         need = f"these classes have no training images: {some(bare)}" if bare else "--ignore is given in words"
         raise UserError(f"--no-text cannot be used, since {need}")
@@ -109,7 +117,7 @@ def config_of(args: Fitting, job: Job) -> dict[str, Any]:
     }
     settings = {
         "method": "fit",
-        "solver": SOLVER,
+        "solver": WIDER_SOLVER if len(job.unlabelled) or bare_classes(job.data, job.train) else SOLVER,
         "preset": None,
         "seed": args.seed,
         **chosen,
@@ -135,6 +143,11 @@ def words_of(args: Fitting, job: Job) -> dict[str, Any]:
     if not job.language:
         return {}
     text = job.language.vectors(job.data.classes, job.sentences)
+    if not args.lm_rand:
+        bare = bare_classes(job.data, job.train)
+        undescribed = {name for name, own in zip(job.data.classes, job.sentences) if not own}
+        require_told_apart(text, job.data.classes, bare)
+        require_meaning([name for name in bare if name in undescribed], job.language, args.lm)
     if args.text_control:
         text = text[derangement(len(text), args.seed)]
     words = {"text": text, "text_scale": job.language.scale}
@@ -213,6 +226,7 @@ def solve_and_score(run: Run, args: Fitting, job: Job, keeps_model: bool) -> Met
     )
     head = fit_head(features.train, job.train.labels, unlabelled=features.unlabelled, units=job.train.units, **words)
     run.env |= {"data_source": job.data.source, "classes": len(job.data.classes), "text_weight": head.text_weight}
+    run.env["precision"] = precision_name(run.precision)
     save_inputs(run.folder, args, [job.train, job.unlabelled], job.data.as_read)
     if keeps_model:
         keep_model(run, job, model, head, features, words)

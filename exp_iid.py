@@ -165,8 +165,8 @@ def draw_activations(path: Path, run: Run, model: Classifier, data: Dataset) -> 
     sheet(path, rows, captions, f"{run.args.method}, {run.args.backbone}")
 
 
-def train_or_reuse(args: Classification, data: Dataset) -> Run[Classification]:
-    """The finished run with these settings, trained now if it is missing, or lacks a model that it should keep."""
+def train_or_reuse(args: Classification, data: Dataset, needs_model: bool = False) -> Run[Classification]:
+    """The finished run with these settings, trained now if it is missing, or lacks a model that is needed."""
     tags = [f"{100 * args.fraction:g}pct"] if args.fraction < 1 else []
     with training_run(args, __file__, data, train=[data.train], test=[data.test], tags=tags) as run:
         if not run.is_finished:
@@ -176,7 +176,8 @@ def train_or_reuse(args: Classification, data: Dataset) -> Run[Classification]:
                 run.figures["activations.png"] = partial(draw_activations, run=run, model=learner.model, data=data)
             finish(run, score(run, learner.model, data))
 
-    if args.keep_model and not (run.folder / "model.json").exists():
+    is_quick = args.freeze and args.keep_model
+    if (needs_model or is_quick) and not (run.folder / "model.json").exists():
         note("that run kept no model: training it again")
         return train_or_reuse(replaced(args, overwrite=True), data)
     return run
@@ -185,7 +186,7 @@ def train_or_reuse(args: Classification, data: Dataset) -> Run[Classification]:
 def model_folder(args: Classification, data: Dataset) -> Path:
     """The model for another script to test. Its --overwrite repeats the test, and never the training."""
     training = replaced(narrowed(args, Classification), overwrite=False, keep_model=True)
-    return train_or_reuse(training, data).folder
+    return train_or_reuse(training, data, needs_model=True).folder
 
 
 def main(argv: list[str] | None = None) -> Run:

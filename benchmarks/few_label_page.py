@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from common.report.formats import shown_as, table_lines
+from common.report.formats import shown_as, table_text
 
 from .few_label_data import DESIGN, NEW, SOURCES
 from .few_label_peers import PEERS
@@ -81,7 +81,7 @@ def tables(record: dict[str, Any]) -> dict[str, list[str]]:
         found[f"{prefix}_recall"] = advice_table(record, rows, recall)
         found[f"{prefix}_labels"] = advice_table(record, rows, labels)
         found[f"{prefix}_unknown"] = advice_table(record, rows, unknown)
-    return {name: table_lines(header, rows, "markdown", 1) for name, (header, rows) in found.items()}
+    return {name: table_text(header, rows, "markdown").splitlines() for name, (header, rows) in found.items()}
 
 
 def page(path: Path) -> str:

@@ -120,8 +120,8 @@ def test_a_new_method_is_one_file_and_one_line_and_runs_in_every_script(tmp_path
 def test_an_editable_install_loads_the_package_once(tmp_path):
     """It gives common/ the name `langguide`, and `compare` trains with a script that is beside it."""
     (tmp_path / "langguide").symlink_to(copy_source(tmp_path / "source") / "common")
-    code = "import sys, langguide.tools.compare as c, langguide.errors as e"
-    code += "; assert c.exp_iid.UserError is e.UserError and 'common' not in sys.modules"
+    code = "import sys, langguide.scripts as s, langguide.errors as e"
+    code += "; assert s.load_script('pgd').exp_iid.UserError is e.UserError and 'common' not in sys.modules"
     shell(f'python -c "{code}"', tmp_path)
 
 
@@ -143,7 +143,7 @@ def test_predictions_are_the_models_and_odd_names_stay_text(experiment, tmp_path
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("model.json", '{"format": 4}', "newer"), ("model.json", "[1", "damaged"), ("model.safetensors", "x", "damaged")],
+    [("model.json", '{"format": 99}', "newer"), ("model.json", "[1", "damaged"), ("model.safetensors", "x", "damaged")],
 )
 def test_a_damaged_or_newer_model_is_named(experiment, name, content, message):
     folder = experiment("iid --epochs 1 --limit 20").folder

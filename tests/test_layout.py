@@ -17,6 +17,7 @@ LAYERS = [
         "owned",
         "lms",
         "records",
+        "old_records",
         "plots",
         "ranks",
         "devices",
@@ -26,9 +27,9 @@ LAYERS = [
         "model",
     ),
     *("settings", "methods", "flags", "recipes", "runs", "train", "scoring", "report"),
-    *("scripts", "tools", "commands", "__main__", "__init__"),
+    *("scripts", "tools", "claims", "commands", "__main__", "__init__"),
 ]
-MAY_IMPORT_EXP_IID = ["exp_ood.py", "exp_texture.py", "exp_pgd.py", "common/tools/compare.py"]
+MAY_IMPORT_EXP_IID = ["exp_ood.py", "exp_texture.py", "exp_pgd.py"]
 
 
 def imported(path, source):

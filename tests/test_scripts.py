@@ -21,11 +21,13 @@ from standins import write_celeba, write_cifar10, write_standins
 
 from common import data
 from common.commands import report
+from common.data.leaks import Learned
 from common.files import digest, write_json
 from common.report.figures import FIGURES
 from common.report.groups import read_groups
 from common.report.paper import TABLES, matches
 from common.runs import tested
+from common.runs.keys import experiment_of
 from common.train import start
 
 ROOT = Path(__file__).parents[1]
@@ -35,7 +37,9 @@ ARRAY_TASK = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1", "SLURM_JOB_
 
 def script(name, *flags, cwd=None, stdin=None, **environment):
     command, options = [SCRIPTS / f"{name}.sh", *flags], {"capture_output": True, "text": True}
-    return subprocess.run(command, cwd=cwd, input=stdin, env=os.environ | environment, **options)
+    return subprocess.run(
+        command, cwd=cwd, input=stdin, env=os.environ | {"PYTHON": sys.executable} | environment, **options
+    )
 
 
 def listed(name, *flags, **environment):
@@ -57,8 +61,9 @@ def test_shellcheck():
 
 def test_a_list_has_three_seeds_then_the_users_flags_intact(tmp_path):
     flags = ["--data", 'it\'s a "$HOME" `é` * \\ #', "--out", ""]
-    lines = listed("table2", *flags, cwd=tmp_path, PYTHON="my python", SEEDS="")
-    start = ["my python", str(ROOT / "exp_shortcut.py"), "--dataset", "cifar10", "--method", "baseline", "--seed"]
+    python = program(tmp_path.parent / "my python", f'exec {shlex.quote(sys.executable)} "$@"')
+    lines = listed("table2", *flags, cwd=tmp_path, PYTHON=python, SEEDS="")
+    start = [python, str(ROOT / "exp_shortcut.py"), "--dataset", "cifar10", "--method", "baseline", "--seed"]
     assert [shlex.split(line) for line in lines[:3]] == [[*start, seed, *flags] for seed in "012"]
     by_shell = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {lines[0]}"], text=True)
     assert by_shell.splitlines() == [*start, "0", *flags]
@@ -75,19 +80,22 @@ def test_each_scripts_runs_are_those_that_its_table_asks_for(tmp_path, monkeypat
     """Every listed command is parsed and resolved by its real experiment. Only the work is left out."""
     root, load, made = write_standins(tmp_path / "data"), cache(data.load), []
 
-    def open_run(args, experiment, config, *rest):
+    def open_run(args, script, key, *rest):
         dataset = load(args.dataset, root, False)
         metrics = {"accuracy": 50.0, "groups": dict.fromkeys(dataset.groups, 50.0)}
-        metrics["targets"] = {name: 50.0 for name in dataset.domains if name != config.get("source")}
-        metrics["ood"] = {name: {"accuracy": 50.0} for name in config.get("ood", ())}
-        config = config | {"full_dataset": True}
-        made.append({"format": 1, "experiment": experiment, "config": config, "metrics": metrics, "env": {}})
+        metrics["targets"] = {name: 50.0 for name in dataset.domains if name != key.config.get("source")}
+        metrics["ood"] = {name: {"accuracy": 50.0} for name in key.config.get("ood", ())}
+        record = {"format": 2, "experiment": experiment_of(script), "config": key.config | {"full_dataset": True}}
+        made.append(record | {"changed": key.changed, "inputs": {}, "metrics": metrics, "env": {}})
         return nullcontext(SimpleNamespace(record=made[-1], folder=tmp_path, is_finished=True, env={}))
 
+    def load_tested(folder, args, dataset, **options):
+        return tested.Tested(folder, made[-1], None, Learned(dataset.train.hashes[:0], []), dataset.test)
+
+    (tmp_path / "model.json").touch()
     monkeypatch.setattr(data, "load", load)
     monkeypatch.setattr(start, "open_run", open_run)
     monkeypatch.setattr(tested, "open_run", open_run)
-    monkeypatch.setattr(tested, "read_record", lambda path: made[-1])
     monkeypatch.setattr(tested, "weights_hash", str)
 
     @cache
@@ -96,7 +104,7 @@ def test_each_scripts_runs_are_those_that_its_table_asks_for(tmp_path, monkeypat
         _, path, *flags = shlex.split(line)
         module = importlib.import_module(Path(path).stem)
         monkeypatch.setattr(module, "weights_hash", str, raising=False)
-        monkeypatch.setattr(module, "tested_model", lambda *_: None, raising=False)
+        monkeypatch.setattr(module, "load_tested", load_tested, raising=False)
         if "texture" in path:
             flags += ["--stylizer", "fourier"]
         module.main([*flags, "--data", str(root)])

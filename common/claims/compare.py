@@ -97,4 +97,4 @@ def with_model(args: Any, data: Dataset) -> Run:
     """A run on a frozen backbone takes seconds to repeat, so only the best arm's keeps its model."""
     if isinstance(args, Fitting):
         return fitted(replaced(args, overwrite=False), data)
-    return load_script("iid").train_or_reuse(replaced(args, keep_model=True), data)
+    return load_script("iid").train_or_reuse(replaced(args, keep_model=True), data, needs_model=True)

@@ -21,10 +21,10 @@ from common.commands import cka, compare, inspect, text_figures
 from common.data import Reading, load, looks
 from common.data.decode import decode
 from common.data.images import stratified
-from common.data.splits import held_out, listed
+from common.data.splits import held_out_of_domains, listed
 from common.data.units import share_of
 from common.errors import UserError
-from common.methods import method_settings
+from common.runs.keys import settings_config
 from common.text import describe
 
 PETS = ["cat", "dog"]
@@ -298,7 +298,7 @@ def test_units_stay_on_one_side_of_every_split(listing):
     file = table("a.csv", "id,dx,domain,patient", [(i, PETS[i % 2], i // 60, i % 30) for i in range(120)])
     listing(file, warns="--columns unit=patient")
     data = load(file, Path(), reading=Reading((("unit", "patient"),)))
-    folds = [held_out(Namespace(val_fraction=0.25), d.train, d.test, data.train) for d in data.domains.values()]
+    folds = held_out_of_domains(Namespace(val_fraction=0.25), list(data.domains.values()))
     sides = [[fold[0] for fold in folds], [fold[1] for fold in folds]]
     sides += [[exp_shortcut.part_of(data.test, part)] for part in ("tune", "rest")]
     patients = [{paths.index(name) % 30 for part in side for name in part.names} for side in sides]
@@ -384,7 +384,7 @@ def test_descriptions_in_another_spelling(capsys):
 def test_a_text_method_says_that_numbers_mean_nothing(method, capsys):
     images("0", "1")
     for flags in [], ["--class-names", table("../n.csv", "id,name", enumerate(PETS))]:
-        method_settings(
+        settings_config(
             *exp_iid.setup(exp_iid.parse(["--dataset", "d", "--method", method, *flags]), exp_iid.Classification)
         )
         err = capsys.readouterr().err

@@ -61,8 +61,8 @@ def config_of(tmp_path_factory):
     """What a command would record of the model that it trains."""
     root, load = standins.write_standins(tmp_path_factory.mktemp("data")), cache(data.load)
 
-    def stop(args, experiment, config, *rest):
-        raise Resolved(config)
+    def stop(args, script, key, *rest):
+        raise Resolved(key.config | {"changed": key.changed})
 
     def resolve(command):
         name, *flags = shlex.split(command)
@@ -79,7 +79,7 @@ def config_of(tmp_path_factory):
 @pytest.mark.parametrize(("command", "shared", "rates", "weight", "lambda_s"), TABLE, ids=[row[0] for row in TABLE])
 def test_the_published_recipes(config_of, command, shared, rates, weight, lambda_s):
     exlg = {"lr": rates[1], "lambda_align": weight, "alignment": "gram", "lm": MINILM, "descriptions": "detailed"}
-    imlg = {"lr": rates[2], "optimizer": "adamw", "adamw": [0.9, 0.98, 1e-6], "imlg": "block", "lm": MINILM}
+    imlg = {"lr": rates[2], "optimizer": "adamw", "imlg": "block", "lm": MINILM}
     imlg["weight_decay"] = shared["weight_decay"] or 5e-4
     borlan = {"lambda_x": 1, "lambda_s": lambda_s, "concept_lm": "google-bert/bert-large-uncased", "pooling": "name"}
     methods = {"baseline": {}, "exlg": exlg, "imlg": imlg, "borlan": borlan, "exlg+borlan": exlg | borlan}
@@ -92,7 +92,8 @@ def test_the_published_recipes(config_of, command, shared, rates, weight, lambda
             config_of(f"{command} --method {method}"),
             shared | {"optimizer": "sgd", "lr": rates[0]} | own,
         )
-        assert {key: config[key] for key in expected} == expected and config["changed"] == [], method
+        assert {key: config[key] for key in expected} == expected, method
+        assert {f"--{name}".replace("_", "-") for name in config["changed"]} <= set(command.split())
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_plain_replay_on_tinyimagenet_has_the_released_codes_settings(config_of,
     ],
 )
 def test_a_flag_counts_as_a_change_only_if_it_makes_one(config_of, flags, changed):
-    assert config_of(f"{flags} --dataset cifar10 {'--tasks 1' if flags.startswith('cl') else ''}")["changed"] == changed
+    assert config_of(f"{flags} --dataset cifar10")["changed"] == changed
 
 
 @pytest.mark.parametrize("script", ["ood --ood imagenet-r", "texture --stylizer fourier", "pgd"])
@@ -160,6 +161,11 @@ def test_show_settings_shows_what_a_run_records(config_of, capsys, command):
     settings = shown(f"{command} --method exlg+borlan", capsys)
     for name in ("backbone", "image_size", "augment", "batch_size", "lr", "weight_decay", "lambda_align", "lambda_s"):
         assert settings[name].split()[0] == str(config[name])
+
+
+def test_da_takes_epochs_in_place_of_its_recipes_steps(capsys):
+    settings = shown("da --dataset cub --epochs 1", capsys)
+    assert settings["epochs"] == "1 flag" and settings["steps"].startswith("None")
 
 
 def test_the_optimiser_gets_the_settings_and_nothing_can_change_them(make_learner):

@@ -19,7 +19,7 @@ from common import plots, report
 from common.commands.report import main
 from common.data import NAMES
 from common.errors import UserError
-from common.report.chance import CLASSES
+from common.old_records import CLASSES
 from common.report.paper import TABLES
 
 PAPER_RUN = {"dataset": "cifar10", "method": "exlg", "preset": "paper", "full_dataset": True, "changed": []}
@@ -356,3 +356,63 @@ def test_the_report_imports_no_torch(write, tmp_path):
     write(90.0)
     code = "import sys; from common.commands.report import main; main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, tmp_path], cwd=Path(__file__).parents[2], check=True)
+
+
+@pytest.fixture
+def write_new(write):
+    """A record in today's format."""
+
+    def write_new(accuracy, changed=(), inputs=None, diverged=None, **changes):
+        path = write(accuracy, **changes)
+        record = json.loads(path.read_text()) | {"format": 2, "changed": list(changed), "inputs": inputs or {}}
+        del record["config"]["changed"]
+        path.write_text(json.dumps(record | ({"diverged": diverged, "metrics": {}} if diverged else {})))
+
+    return write_new
+
+
+def test_a_diverged_seed_counts_as_guessing_and_is_named(write_new, filled, printed):
+    write_new(90.0)
+    write_new(None, seed=1, env={"guess": 10.0}, diverged="the loss is not finite")
+    for (row,) in filled(), filled("table1"):
+        assert (row["mean"], row["n"], row["diverged"]) == ("50.0", "2", "1")
+    assert "diverged" in printed() and "diverged" in printed("table1")
+
+
+def test_only_runs_that_differ_by_seed_are_pooled(write_new, filled):
+    images = {"as_read": "a", "scored_hash": "b"}
+    write_new(1.0, env=images | {"dataset_hash": "c"}, data_hash="c")
+    write_new(3.0, seed=1, env=images | {"dataset_hash": "d"}, data_hash="d")  # its seed drew noise for the labels
+    write_new(10.0, seed=2, env=images | {"as_read": "another copy"})
+    write_new(20.0, seed=3, env=images | {"scored_hash": "another split"})
+    write_new(30.0, seed=4, env=images, inputs={"unlabelled_list_hash": "a file"})
+    write_new(40.0, seed=5, env=images | {"trained_by": "shortcut"})
+    assert sorted(float(row["mean"]) for row in filled()) == [2, 10, 20, 30, 40]
+
+
+def test_a_row_shows_what_defines_it_and_a_table_its_sources(write_new, printed):
+    write_new(50.0, changed=["noise"], noise=5, tinted=True, tint=0.25, env={"source_hash": "a"})
+    assert "tint 0.25, noise 5" in printed() and "versions of the source" not in printed()
+    write_new(50.0, env={"source_hash": "b"})
+    assert "2 versions of the source" in printed()
+
+
+def test_a_model_that_names_the_largest_class_is_at_chance(write_new, filled):
+    write_new(90.0, test_images=1000, env={"classes": 2, "guess": 90.0})
+    write_new(93.0, method="imlg", test_images=1000, env={"classes": 2, "guess": 90.0})
+    assert [row["at_chance"] for row in filled()] == ["1", "0"]
+
+
+def test_each_row_is_held_against_the_baseline_of_its_own_problem(write_new, filled, printed):
+    for seed, (baseline, gain) in enumerate([(50, 1), (60, 2), (70, 3)]):
+        write_new(baseline, method="baseline", seed=seed)
+        write_new(baseline + gain, seed=seed)
+        write_new(baseline - 20, method="baseline", seed=seed, changed=["fraction"], fraction=0.5)
+        write_new(baseline - 10, seed=seed, changed=["fraction"], fraction=0.5)
+    write_new(99, changed=["epochs"], epochs=7)
+    rows = {row["settings"]: row for row in filled("runs", "--against", "baseline") if row["method"] == "exlg"}
+    assert [float(rows[""][name]) for name in ("gain", "low", "high", "seeds")] == [2, -0.4841, 4.4841, 3]
+    assert (rows["fraction 0.5"]["gain"], rows["epochs 7"]["seeds"]) == ("10.0", "0")
+    assert "+2.00 [-0.48, +4.48]" in printed("--against", "baseline")
+    with pytest.raises(UserError, match="--against basline"):
+        printed("--against", "basline")

@@ -61,19 +61,6 @@ def test_a_stopped_run_resumes_to_the_same_result(experiment, monkeypatch, capsy
     assert not resumed.checkpoint.exists()
 
 
-def test_a_checkpoint_of_format_1_resumes_to_the_same_result(experiment, monkeypatch, tmp_path):
-    whole = experiment(f"iid --method borlan --epochs 2 {TINY}", out="whole")
-    stop_at(monkeypatch, 11, interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        experiment(f"iid --method borlan --epochs 2 {TINY}")
-    (path,) = tmp_path.glob("runs/iid/*/checkpoint.pt")
-    content = torch.load(path)
-    weights = {name.removeprefix("method."): tensor for name, tensor in content["weights"].items()}
-    assert "projector.0.weight" in weights
-    torch.save(content | {"format": 1, "weights": weights}, path)
-    assert losses(experiment(f"iid --method borlan --epochs 2 {TINY}")) == losses(whole)
-
-
 @pytest.mark.parametrize(("epoch", "saves"), [(0.1, 2), (1, 16), (100, 1000)])
 def test_saving_follows_the_first_epoch_and_then_takes_under_2_percent(monkeypatch, epoch, saves):
     clock, saved = SimpleNamespace(now=0.0, monotonic=lambda: clock.now), []

@@ -4,12 +4,16 @@ import sys
 
 import pytest
 from test_scripts import listed, script
+from tiny_backbones import write_backbone
 from torch.utils.flop_counter import FlopCounterMode
 
+from common.claims import cost
+from common.claims.sizes import SIZES
 from common.data.benchmarks import BENCHMARKS
-from reproduction import cost_page
-from reproduction.cost import cost_of
-from reproduction.sizes import SIZES
+
+
+def cost_of(lines):
+    return cost.cost_of(cost.jobs_in(lines))
 
 
 @pytest.mark.parametrize(
@@ -19,6 +23,7 @@ from reproduction.sizes import SIZES
         "shortcut --method imlg --epochs 2 --limit 300",
         "cl --strategy derpp --epochs 2 --limit 320 --tasks 2 --batch-size 16",
         "da --method borlan --label-ratio 0.1 --steps 8 --limit 96",
+        "da --source plain --epochs 2 --limit 240",
     ],
 )
 def test_an_estimate_is_within_a_tenth_of_the_count(experiment, blank_figures, command):
@@ -38,7 +43,7 @@ def test_a_model_that_two_commands_need_is_trained_once():
 
 def test_the_sizes_are_those_that_the_loaders_call_complete():
     for name, size in SIZES.items():
-        assert BENCHMARKS[name][1] == (size.train if name == "officehome" else size.train + size.test)
+        assert BENCHMARKS[name][1] == (size.train if name in ("officehome", "pacs") else size.train + size.test)
 
 
 def test_a_script_lists_its_commands_and_says_their_cost():
@@ -47,5 +52,7 @@ def test_a_script_lists_its_commands_and_says_their_cost():
     assert "6 commands" in done.stderr and "0.17 GB" in done.stderr and "hours at 2.5 TFLOP/s" in done.stderr
 
 
-def test_the_manual_has_todays_costs():
-    assert cost_page.PAGE.read_text(encoding="utf-8") == cost_page.page(), "run python -m reproduction.cost_page"
+def test_a_transformers_backbone_has_a_cost(tmp_path):
+    write_backbone("vit", tmp_path)
+    short, long = (cost_of([f"python exp_iid.py --backbone {tmp_path} --epochs {n}"]).petaflops for n in (10, 20))
+    assert long / short == pytest.approx(2, 0.01)

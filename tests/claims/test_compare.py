@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,12 +11,11 @@ import standins
 from scipy.stats import norm, ttest_1samp
 from tiny_backbones import write_backbone
 
+import exp_iid
 from common import load_model
 from common.commands import compare
-from common.data import load
 from common.errors import UserError
 from common.report.stats import Difference
-from common.tools.compare import exp_iid, search_data, searched
 from common.tools.intervals import accuracy_interval, gain
 
 
@@ -42,24 +40,28 @@ def configs(pattern):
 
 
 def test_every_arm_that_can_run_gets_the_same_search_and_only_the_best_keeps_a_model(run):
-    said = run("--methods bridge exlg fit")
-    assert said.err.index("bridge is left out") < said.err.index("fit is left out") < said.err.index("[1/3]")
+    said = run("--methods bridge exlg imlg fit")
+    assert all(f"{method} is left out" in said.out for method in ("bridge", "imlg", "fit")) and "one token" in said.out
     assert "worst group" in said.out and "exlg, shuffled text" in said.out
-    searched, tested = configs("runs/.search/iid/*"), configs("runs/iid/*")
-    assert len(searched) == 3 * 3 and {(x["train_images"], x["test_images"]) for x in searched} == {(18, 6)}
+    searched = [config for config in configs("runs/iid/*") if "tune_fraction" in config]
+    tested = [config for config in configs("runs/iid/*") if "tune_fraction" not in config]
+    assert len(searched) == 2 * 8 and {(x["train_images"], x["test_images"]) for x in searched} == {(18, 6)}
+    assert len({config.get("lambda_align") for config in searched}) > 2
     assert len(tested) == 3 * 2 and {x["train_images"] for x in tested} == {24}
     (model,) = Path().glob("runs/**/model.safetensors")
     assert said.out.split()[-1] == str(model.parent) and load_model(model.parent).classes == ["cat", "dog", "owl"]
+    with pytest.raises(UserError, match="holds runs"):
+        compare.main(["runs"])
 
 
 def test_the_model_that_is_delivered_is_the_best_on_held_out_images(run, monkeypatch):
-    def outcome(args, *rest):
-        found = measure(args, *rest)
-        is_baseline = args.method == "baseline"
+    def trained_arm(*arguments):
+        found = measure(*arguments)
+        is_baseline = found.args.method == "baseline"
         return found._replace(hits=found.hits | is_baseline, held_out=10 if is_baseline else 20)
 
-    measure = compare.outcome
-    monkeypatch.setattr(compare, "outcome", outcome)
+    measure = compare.trained_arm
+    monkeypatch.setattr(compare, "trained_arm", trained_arm)
     assert "-exlg-small" in run("--methods exlg --no-search").out.split()[-1]
 
 
@@ -70,7 +72,7 @@ def test_overwrite_delivers_a_model_on_the_new_backbone(run):
 
 
 def test_imlgs_control_is_as_deep_as_imlg(run):
-    assert "imlg, shuffled weights" in run("--methods imlg --no-search").out
+    assert "imlg, LM-Rand" in run("--methods imlg --no-search --no-freeze").out
     arms = {(config["imlg"], config["lm_rand"]) for config in configs("runs/iid/*imlg*")}
     assert arms == {("block", False), ("block", True)}
 
@@ -86,20 +88,12 @@ def test_two_seeds_raise_a_false_alarm_at_most_one_time_in_twenty():
     assert np.mean(alarms) <= 0.05
 
 
-def test_the_search_never_sees_a_test_image():
-    data = load("digits", Path())
-    search = search_data(data)
+def test_the_search_sees_no_image_that_is_scored():
+    def images(*flags):
+        return exp_iid.setup(exp_iid.parse(["--val-fraction", "0.2", *flags]), exp_iid.Classification)[1]
+
+    data, search = images(), images("--tune-fraction", "0.2")
     assert sorted(search.train.names + search.test.names) == sorted(data.train.names)
-
-
-@pytest.mark.parametrize(("scores", "chosen"), [((50, 60, 40), 0.3), ((50, 40, 60), 0.033), ((50, 50, 50), 0.1)])
-def test_the_search_keeps_the_rate_that_scores_best(monkeypatch, scores, chosen):
-    def trained(args, data, keeps_model):
-        return SimpleNamespace(record={"metrics": {"accuracy": scores[[0.1, 0.3, 0.033].index(args.lr)]}})
-
-    args, data = exp_iid.setup(exp_iid.parse([]), exp_iid.Classification)
-    monkeypatch.setattr(exp_iid, "trained", trained)
-    assert searched(args, data).lr == chosen
 
 
 def test_seeds_that_disagree_widen_the_interval_to_students():
@@ -112,7 +106,7 @@ def test_the_search_can_be_turned_off_and_no_interval_is_empty(run):
     rows = list(csv.DictReader(io.StringIO(run("--methods exlg --no-search --format csv").out)))
     ends = [json.loads(row["accuracy"].partition(" ")[2]) for row in rows]
     assert len(rows) == 3 and all(low < high for low, high in ends)
-    assert {config["lr"] for config in configs("runs/.search/iid/*")} == {float(rows[0]["rate"])}
+    assert len({config["lr"] for config in configs("runs/iid/*")}) == 1
 
 
 def test_one_seeds_interval_is_agresti_and_coulls():

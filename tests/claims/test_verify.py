@@ -208,9 +208,8 @@ OWN_FLAGS = {
 @pytest.mark.parametrize("script", [*EXPERIMENTS, "exp_mine.py"])
 def test_it_really_runs_every_script_and_a_users_copy(tmp_path, capsys, script):
     source = Path(exp_iid.__file__).read_text()
-    (tmp_path / "exp_mine.py").write_text(
-        source.replace("    fraction:", "    noise: int = flag(type=int)\n    fraction:")
-    )
+    source = source.replace("    fraction:", "    noise: int = flag(type=int)\n    fraction:")
+    (tmp_path / "exp_mine.py").write_text(source)
     flags = f"--epochs 1 --limit 24 --image-size 8 --device cpu {OWN_FLAGS.get(script, '--noise 2')}"
     claim = f'script = "{script}"\nflags = "{flags}"\nseeds = 1\nrivals.smooth = {{ flags = "--label-smoothing 0.1" }}'
     (tmp_path / "mine.toml").write_text(claim)

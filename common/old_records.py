@@ -8,7 +8,9 @@ from typing import Any
 from .errors import UserError
 from .files import read_json
 from .lms import LMS
-from .records import SHORT_RUN, Record, weighted
+
+Record = dict[str, Any]
+SHORT_RUN = 500  # steps. Longer runs were scored with fitting statistics
 
 INPUTS = ("lm_hash", "concept_lm_hash", "backbone_hash", "names_hash", "adain_hash")
 # `changed` listed only what a recipe sets. These flags had defaults of their own.
@@ -69,8 +71,7 @@ def from_format_1(record: Record, folder: Path) -> Record:
     if has_unlabelled and "borlan" in config["method"] and "lambda_u" not in config:  # it was 0
         moved.append("lambda_u")
     changed = list(dict.fromkeys(config.pop("changed", []) + moved))
-    metrics = weighted(record["metrics"], config)
-    return record | {"config": config, "changed": changed, "inputs": inputs, "metrics": metrics, "env": env}
+    return record | {"config": config, "changed": changed, "inputs": inputs, "env": env}
 
 
 def class_count(record: Record, folder: Path) -> int | None:

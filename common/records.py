@@ -5,6 +5,7 @@ from typing import Any
 
 from .errors import UserError
 from .files import read_json
+from .old_records import from_format_1
 
 FORMAT = 2
 SHORT_RUN = 500  # steps. Up to this many, BatchNorm's statistics are fitted again before a model is scored
@@ -16,8 +17,6 @@ Metrics = dict[str, Any]
 
 def read_record(path: Path) -> Record:
     """The record in today's format."""
-    from .old_records import from_format_1
-
     try:
         record = read_json(path)
     except ValueError as error:
@@ -32,9 +31,11 @@ def read_record(path: Path) -> Record:
         shape |= {"changed": list, "inputs": dict}
     if not all(isinstance(record.get(key), kind) for key, kind in shape.items()):
         raise UserError(f"{path} is not a langguide record")
+    if record["format"] == FORMAT:
+        return record
     try:
-        return record if record["format"] == FORMAT else from_format_1(record, path.parent)
-    except (ArithmeticError, AttributeError, TypeError) as error:
+        return from_format_1(record, path.parent) | {"metrics": weighted(record["metrics"], record["config"])}
+    except (ArithmeticError, AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error})") from None
 
 

@@ -1,7 +1,7 @@
 """What runs cost, as an estimate: from each script's own settings and the official datasets' sizes.
 
 PyTorch counts the operations of a backbone's forward pass. A backward pass takes twice as many. The text losses, the
-heads and the one pass of the language model are left out, as they are far smaller.
+heads, the one pass of the language model and a short run's last pass for BatchNorm are left out, as they are small.
 
 `python -m common.claims.cost` reads a list of commands on standard input, as `--list` prints it.
 """

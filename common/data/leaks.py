@@ -26,13 +26,15 @@ def families(images: Images) -> Tensor:
 def without_leak(chosen: Tensor, strata: Tensor, images: Images, fraction: float) -> Tensor:
     """The mask `chosen`, with each family on the side of its first image.
 
-    If that leaves a stratum on one side only, about `fraction` of each is drawn anew, in whole families.
+    If that changes its size much, or leaves a stratum on one side only, about `fraction` of each is drawn anew,
+    in whole families.
     """
     family = families(images)
     _, first, place = np.unique(family, return_index=True, return_inverse=True)
     mended = chosen[first[place]]
     pairs = [(chosen, mended), (~chosen, ~mended)]
-    if all(torch.isin(strata[before], strata[after]).all() for before, after in pairs):
+    has_all_strata = all(torch.isin(strata[before], strata[after]).all() for before, after in pairs)
+    if has_all_strata and abs(mended.sum() - chosen.sum()) <= 1 + chosen.sum() / 10:
         return mended
     return share_of(strata, family, fraction)
 

@@ -23,10 +23,11 @@ def cost_of(lines):
         "shortcut --method imlg --epochs 2 --limit 300",
         "cl --strategy derpp --epochs 2 --limit 320 --tasks 2 --batch-size 16",
         "da --method borlan --label-ratio 0.1 --steps 8 --limit 96",
-        "da --source plain --epochs 2 --limit 240",
+        "da --label-ratio 1 --epochs 6 --limit 240",
     ],
 )
-def test_an_estimate_is_within_a_tenth_of_the_count(experiment, blank_figures, command):
+def test_an_estimate_is_within_a_tenth_of_the_count(experiment, blank_figures, monkeypatch, command):
+    monkeypatch.setattr("common.train.trainer.SHORT_RUN", 0)
     command += " --device cpu"
     with pytest.raises(SystemExit):  # the language model runs once, and is not counted
         experiment(f"{command} --prepare")

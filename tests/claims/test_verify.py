@@ -179,7 +179,7 @@ def test_a_bad_claim_is_refused_by_name(rows, claim, flags, message):
 
 
 def test_a_search_widens_past_the_edge_of_its_choice():
-    grid = [{"lr": lr, "weight": weight} for weight in (15, 5) for lr in (0.1, 0.033, 0.3)]
+    grid = [{"lr": lr, "weight": weight} for weight in (15.0, 5.0) for lr in (0.1, 0.033, 0.3)]
     assert widened(grid, grid[4]) == [{"lr": 0.011, "weight": 5}, {"lr": 0.033, "weight": 1.7}]
     assert widened(grid[:3], grid[2]) == [{"lr": 0.9, "weight": 15}, {"lr": 2.7, "weight": 15}]
     assert [setting["lr"] for setting in widened(grid[:3], grid[0])] == [0.17, 0.058]

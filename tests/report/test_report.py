@@ -122,7 +122,7 @@ def test_a_table_that_sets_the_backbone_expects_it(write, filled):
 def test_other_data_is_never_averaged(write, filled):
     write(80.0, 0, dataset_hash="aa")
     write(90.0, 1, dataset_hash="bb")
-    assert [(row["n"], row["remark"]) for row in filled("table1")] == [("1", f"dataset_hash {h}") for h in ("aa", "bb")]
+    assert [(row["n"], row["remark"]) for row in filled("table1")] == [("1", f"images_hash {h}") for h in ("aa", "bb")]
 
 
 def test_labels_chosen_by_the_seed_are_repeats_and_listed_ones_are_not(write, filled):
@@ -180,7 +180,7 @@ def test_the_summary_has_a_row_for_each_recipe(write, printed):
     [
         (lambda text: text[:40], "is damaged"),
         (lambda text: "[1, 2]", "is not a langguide record"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "newer"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "newer"),
         (lambda text: text.replace("50.0", "NaN"), "metric accuracy"),
         (lambda text: text.replace("accuracy", "score"), "metric accuracy"),
         (lambda text: text.replace("50.0", "[50.0]"), "metric accuracy"),
@@ -197,7 +197,7 @@ def test_a_bad_record_is_named_and_skipped(write, tmp_path, capsys, damage, mess
 
 
 @pytest.mark.parametrize(
-    "argv, message", [([], "no finished runs"), (["table5"], "one of: table1"), (["figure5"], "no finished runs")]
+    "argv, message", [([], "no finished runs"), (["table5"], "one of: claims, cells, table1"), (["figure5"], "no finished runs")]
 )
 def test_bad_arguments(printed, argv, message):
     with pytest.raises(UserError, match=message):
@@ -207,7 +207,7 @@ def test_bad_arguments(printed, argv, message):
 def test_text_stays_text_in_csv_and_markdown(write, filled, printed):
     write(90.0, dataset=AWKWARD, method=AWKWARD)
     assert [row["dataset"] for row in filled()] == ["'" + AWKWARD]
-    assert report.csv_cell(-1.5) == -1.5
+    assert report.formats.csv_cell(-1.5) == -1.5
     markdown = pytest.importorskip("markdown_it").MarkdownIt().enable("table")
     pieces = [token.children for token in markdown.parse(printed("--format", "markdown")) if token.type == "inline"]
     assert [[piece.content for piece in cell] for cell in pieces[-3:]] == [[AWKWARD], ["90.00"], ["1"]]

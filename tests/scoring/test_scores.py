@@ -117,7 +117,8 @@ def test_a_teacher_sees_the_students_views_at_its_own_size(experiment, tmp_path)
     from tiny_backbones import write_backbone
 
     write_backbone("vit", tmp_path / "net")
-    run = experiment(f"da --steps 2 --limit 40 --backbone resnet18-quarter --teacher {tmp_path / 'net'}")
+    standins.write_class_folders(tmp_path / "d", ["cat", "dog"])
+    run = experiment(f"da --dataset {tmp_path / 'd'} --preset small --steps 2 --teacher {tmp_path / 'net'}")
     (teacher,) = [folder for folder in run.folder.parent.iterdir() if folder != run.folder]
     assert load_model(teacher).image_size != load_model(run.folder).image_size
 

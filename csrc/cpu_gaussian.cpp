@@ -2,6 +2,7 @@
 //
 // A block is held transposed, as a panel with a lane for each row. That makes `mean` and `var` the left factors of
 // both products, so they are read where they lie. Threads share out strips of their columns, each reading only its own.
+// A batch of very few rows would leave most lanes idle, so its vectors run along the columns instead.
 #include <numeric>
 
 #include "cpu.h"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int64_t kClasses = 96;  // the most in a chunk, whose strips stay in the cache from one product to the next
 constexpr int64_t kStrip = 256;   // the most columns in a strip
+constexpr int64_t kFewRows = kLanes / 4;
 
 // Up to kPanel rows of the batch, and their scratch memory.
 struct Block {
@@ -54,13 +56,13 @@ struct Block {
   }
 
   // Turns one vector of rows' logits into weights, and finds the factor that brings earlier sums to the same scale.
-  void absorb(int64_t lane, int64_t count, bool fresh) {
+  void absorb(int64_t lane, int64_t shares, int64_t count, bool fresh) {
     float* own = logits + lane;
     const Vector before = fresh ? Vector{} - INFINITY : load(most + lane);
     Vector highest = before, sum = {};
     for (int64_t k = 0; k < count; ++k) {
       Vector logit = load(own + k * kPanel);
-      for (int64_t strip = 1; strip < strips; ++strip) logit += load(own + (strip * kClasses + k) * kPanel);
+      for (int64_t share = 1; share < shares; ++share) logit += load(own + (share * kClasses + k) * kPanel);
       store(own + k * kPanel, logit);
       highest = logit > highest ? logit : highest;
     }
@@ -92,6 +94,38 @@ struct Block {
         store(out + i, k == 0 ? sum : sum + load(earlier + i) * load(shrink + lane));
       });
       if (last) transpose(mean, kPanel, width, rows, p.gradient + first * p.width + start, p.width);
+    }
+  }
+
+  // The same three steps for few rows, with `z` and `squares` as plain matrices [rows, width].
+  void expand_row(int64_t i) {
+    const float* x = static_cast<const float*>(p.data);
+    for (int64_t at = i * p.width; at < (i + 1) * p.width; ++at) {
+      z[at] = inverse[i] == 0 ? 0 : p.tau * (inverse[i] * x[at]);
+      squares[at] = z[at] * z[at] / 2;
+      p.gradient[at] = 0;
+    }
+  }
+
+  void score_class(int64_t k, float* out) {
+    const int64_t width = p.width;
+    const float *mean = p.mean + k * width, *var = p.var + k * width;
+    store(out, Vector{});
+    for (int64_t i = 0; i < rows; ++i)
+      out[i] = dot<float>(z + i * width, mean, width) + dot<float>(squares + i * width, var, width);
+  }
+
+  void average_rows(int64_t strip, int64_t k, int64_t count) {
+    const int64_t start = strip * strip_width, width = std::min(strip_width, p.width - start);
+    for (int64_t i = 0; i < rows; ++i) {
+      const float* own_z = z + i * p.width + start;
+      float sum[kStrip] = {}, *out = p.gradient + i * p.width + start;
+      for (int64_t c = 0; c < count; ++c) {
+        const int64_t at = (k + c) * p.width + start;
+        const float *mean = p.mean + at, *var = p.var + at, weight = logits[c * kPanel + i];
+        for (int64_t d = 0; d < width; ++d) sum[d] += weight * (mean[d] + own_z[d] * var[d]);
+      }
+      for (int64_t d = 0; d < width; ++d) out[d] = out[d] * shrink[i] + sum[d];
     }
   }
 
@@ -129,14 +163,22 @@ struct Block {
       });
     };
     stage(rows, [&](int64_t i) { inverse[i] = inverse_length_of(input_row(p, first + i), p.width); });
+    const bool few = p.rows <= kFewRows;
+    if (few) stage(rows, [&](int64_t i) { expand_row(i); });
     const int64_t chunk = ceil_div(p.classes, ceil_div(p.classes, kClasses));
     for (int64_t k = 0; k < p.classes; k += chunk) {
       const int64_t count = std::min(chunk, p.classes - k);
+      if (few) {
+        stage(count, [&](int64_t c) { score_class(k + c, logits + c * kPanel); });
+        absorb(0, 1, count, k == 0);
+        stage(strips, [&](int64_t strip) { average_rows(strip, k, count); });
+        continue;
+      }
       stage(strips, [&](int64_t strip) {
         if (k == 0) expand(strip);
         score(strip, k, count);
       });
-      stage(ceil_div(rows, kLanes), [&](int64_t vector) { absorb(vector * kLanes, count, k == 0); });
+      stage(ceil_div(rows, kLanes), [&](int64_t vector) { absorb(vector * kLanes, strips, count, k == 0); });
       stage(strips, [&](int64_t strip) { average(strip, k, count); });
     }
     stage(rows, [&](int64_t i) { losses[first + i] = finish(i, kept); });

@@ -1,4 +1,4 @@
-// The losses at large shapes: cuBLAS does the products, and kernels with a warp to each row do all between them.
+// The losses at any shape: cuBLAS does the products, and kernels with a warp to each row do all between them.
 #include <algorithm>
 
 #include "cuda_tools.h"
@@ -91,12 +91,13 @@ __global__ void gather_text(const AlignmentJob p) {
   const float* text = label < 0 ? nullptr : p.text + label * p.text_width;
   const float inverse = measure_row(text, p.text_width);
   if (lane_index() == 0) p.text_inverse[c] = inverse;
-  for (int64_t d = lane_index(); d < p.text_width; d += kLanes) p.u[c * p.text_width + d] = text ? inverse * text[d] : 0;
+  for (int64_t d = lane_index(); d < p.text_width; d += kLanes)
+    p.u[c * p.text_width + d] = text ? inverse * text[d] : 0;
 }
 
 // One block does the features, and one the text.
 __global__ void find_sizes(const AlignmentJob p) {
-  const auto inverse = [&](int64_t row) { return blockIdx.x ? p.text_inverse[p.class_of[row]] : p.totals.inverse[row]; };
+  const auto inverse = [&](int64_t i) { return blockIdx.x ? p.text_inverse[p.class_of[i]] : p.totals.inverse[i]; };
   float *size = blockIdx.x ? p.text_size : p.size, least = INFINITY;
   for (int64_t row = threadIdx.x; row < p.rows; row += kThreads) {
     const float own = inverse(row);

@@ -241,6 +241,7 @@ def _disagreement(device: torch.device) -> str | None:
     """Hold the op against the formulas on small batches that between them take every path through the kernels."""
     draw = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
     for rows, width, classes, form, dtype in [
+        (2, 8, 3, "cosine", torch.float32),
         (19, 72, 21, "gram", torch.float32),
         (260, 20, 400, "gram", torch.float32),  # linear in N, with many classes
         (260, 21, 5, "gram", torch.float32),  # and with few

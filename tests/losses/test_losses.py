@@ -115,6 +115,7 @@ def test_random_shapes(seed, device):
         (9, 5, 3, 1),
         (0, 5, 3, 4),
         (1, 4, 4, 1),
+        (2, 5, 601, 300),
         (37, 132, 260, 19),
         (128, 2048, 1024, 345),
         (301, 35, 130, 11),  # linear in N, with fewer classes than the text is wide
@@ -232,6 +233,14 @@ def test_a_row_of_subnormal_numbers_counts_as_zeros(rows, backend, device):
     assert_matches(batch.to(device).run(batch.module(backend).to(device)), expected)
 
 
+@on_devices
+@pytest.mark.parametrize("label", [-100, 0])
+def test_a_batch_of_two_with_a_row_that_is_ignored_or_zero(label, device):
+    batch = make_batch(2, classes=200)
+    batch.labels[0], batch.embeddings[0] = label, torch.nan if label else 0
+    check(batch, "fused", device)
+
+
 @in_forms
 @pytest.mark.parametrize("classes", [7, 3000])
 def test_the_pytorch_path_keeps_no_square_matrix_at_a_large_batch(classes, form):
@@ -329,7 +338,7 @@ class TestSpecialRows:
         assert all(x.isnan().any() for x in check(batch, backend, device))
 
 
-@pytest.mark.parametrize(("rows", "width"), [(61, 600), (128, 128), (1000, 128)])
+@pytest.mark.parametrize(("rows", "width"), [(2, 600), (61, 600), (128, 128), (1000, 128)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_number_of_threads_changes_no_bit(dtype, rows, width):
     batch = make_batch(rows, 2 * width, width, 500, dtype=dtype, holes=True)

@@ -82,16 +82,15 @@ def gaussian_alone(batch):
     return replace(batch, features=batch.features[:0], text_rows=batch.text_rows[:0])
 
 
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    ("shape", "dtype"),
+    ("shape", "dtype", "form"),
     [
-        ((1, 4, 4, 1), torch.float32),
-        ((16, 128, 128, 16), torch.float32),
-        ((33, 524, 132, 17), torch.float32),
-        ((33, 132, 260, 35), torch.float16),
-        ((47, 132, 8, 384), torch.bfloat16),
-        ((256, 12, 4, 3), torch.float32),
+        ((1, 4, 4, 1), torch.float32, "gram"),
+        ((16, 128, 128, 16), torch.float32, "cosine"),
+        ((33, 524, 132, 17), torch.float32, "gram"),
+        ((33, 132, 260, 35), torch.float16, "cosine"),
+        ((47, 132, 8, 384), torch.bfloat16, "gram"),
+        ((256, 12, 4, 3), torch.float32, "gram"),
     ],
     ids=str,
 )

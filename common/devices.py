@@ -51,9 +51,12 @@ def choose_device(name: str | None) -> torch.device:
 
 @functools.cache
 def _note_unused_gpu() -> None:
-    hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not hidden_on_purpose and (cause := _why_gpu_is_unused()):
+    if not _gpus_are_hidden() and (cause := _why_gpu_is_unused()):
         note(f"running on the CPU: {cause}")
+
+
+def _gpus_are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def _why_gpu_is_unused() -> str | None:
@@ -67,8 +70,8 @@ def _why_gpu_is_unused() -> str | None:
         )
     elif not has_driver:
         cause = "its driver was not found (install NVIDIA's driver, or start the container with --gpus all)"
-    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
-        cause = f"CUDA_VISIBLE_DEVICES={visible} hides it (unset that)"
+    elif _gpus_are_hidden():
+        cause = "CUDA_VISIBLE_DEVICES hides it (unset that)"
     else:
         cause = (
             f"torch cannot reach it (nvidia-smi must list it, with a CUDA version of {torch.version.cuda} or later: "

@@ -49,7 +49,7 @@ def test_a_gpu_that_torch_cannot_see_is_named_once_with_the_remedy(machine, faul
 
 @pytest.mark.parametrize(
     ("state", "error"),
-    [({"vendor": "0x8086", "driver": False}, "PyTorch sees"), ({"visible": ""}, "CUDA_VISIBLE_DEVICES= hides it")],
+    [({"vendor": "0x8086", "driver": False}, "PyTorch sees"), ({"visible": ""}, "CUDA_VISIBLE_DEVICES hides it")],
 )
 def test_nothing_is_said_of_a_gpu_that_is_absent_or_hidden_on_purpose(machine, state, error, capsys):
     machine(**state)

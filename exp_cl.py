@@ -25,11 +25,11 @@ from common.flags import experiment_parser
 from common.methods import REGISTRY, Method, Outputs
 from common.methods.exlg import ExLG
 from common.model import Classifier
-from common.plots import bars, heat_maps
+from common.plots import bars, heat_maps, printed
 from common.recipes import Recipe, settings_from
 from common.records import Metrics
 from common.runs import Run, finish, show
-from common.scoring import outputs_of, percent, restricted
+from common.scoring import outputs_of, percent, restricted, validation
 from common.settings import Settings, flag, non_negative, positive_int, whole
 from common.train import Feed, Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
 
@@ -231,10 +231,12 @@ def replay_loss(
     aligned = None if args.align_replay else new
     if len(stored_logits):  # DER++
         logits = outputs.logits.float()
-        loss = learner.cross_entropy(logits[:new], labels[:new])
+        loss = learner.classification_loss(logits[:new], labels[:new])
         loss = learner.with_text(loss, outputs.rows(0, labelled), labels, aligned)
-        loss = loss + args.der_beta * learner.cross_entropy(logits[new:labelled], labels[new:])
-        loss = loss + args.der_alpha * F.mse_loss(logits[labelled:], stored_logits)
+        on_labels = learner.cross_entropy(logits[new:labelled], labels[new:])
+        loss = loss + learner.tally.add("replayed_labels", args.der_beta * on_labels)
+        on_logits = F.mse_loss(logits[labelled:], stored_logits)
+        loss = loss + learner.tally.add("replayed_logits", args.der_alpha * on_logits)
     else:
         loss = learner.loss(outputs.rows(0, labelled), labels, aligned)
     buffer.add(new_images, labels[:new], outputs.logits[:new].detach())
@@ -272,6 +274,7 @@ def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: li
     buffer = ReplayBuffer(size, examples[0], len(model.classes), run.device_generator)
     scores = torch.zeros(2, len(stream), len(tests), dtype=torch.float64)
     state = buffer.state() | {"scores": scores}
+    validate = validation(run, model, [feed.images for feed in tests])
     objective = partial(replay_loss, args=args, learner=learner, buffer=buffer)
 
     with training(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
@@ -295,9 +298,9 @@ def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: li
 
             if (epoch + 1) % args.epochs == 0:  # the task's last epoch
                 scores[:, task] = task_accuracies(model, tests)
-                trainer.end_epoch(accuracy=scores[0, task].mean().item())
+                trainer.end_epoch(accuracy=scores[0, task].mean().item(), **validate())
             else:
-                trainer.end_epoch()
+                trainer.end_epoch(**validate())
     return scores
 
 
@@ -319,7 +322,7 @@ def summary(matrix: Tensor) -> Metrics:
 
 
 def add_figures(run: Run, tasks: list[Task], metrics: Metrics, title: str) -> None:
-    method = run.args.method
+    method = printed(run.args.method)
     matrix = torch.tensor(metrics["matrix"])
     names = [task.name for task in tasks]
     after = ["after all"]

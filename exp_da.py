@@ -23,7 +23,7 @@ from torch import Tensor
 from common.data import NAMES, Dataset, Images, concat, dataset_from, name_key
 from common.data.augment import augment
 from common.data.leaks import Learned, is_learned, unlearned
-from common.data.splits import at_most, class_size, held_out, listed, rank_in_class
+from common.data.splits import at_most, class_size, held_out, listed, rank_in_class, sample_of
 from common.errors import UserError, note, run_command
 from common.flags import as_baseline, experiment_parser
 from common.losses import IGNORE
@@ -35,7 +35,7 @@ from common.records import Metrics
 from common.report import print_table
 from common.runs import Run, finish, show, weights_hash
 from common.runs.keys import settings_config
-from common.scoring import accuracy, outputs_of
+from common.scoring import accuracy, outputs_of, percent, validation
 from common.settings import (
     Settings,
     flag,
@@ -180,15 +180,18 @@ def settings_for(flags: Namespace, data: Dataset, source: str | None) -> Adaptat
 
 class Problem(NamedTuple):
     labelled: Images
-    unlabelled: Images  # may be empty; its labels are all IGNORE
+    unlabelled: Images  # may be empty. Its labels serve only to log how often the guesses are right
     tests: dict[str, Images]
     settings: dict[str, Any]
 
 
-def hidden(images: Images, limit: int) -> Images:
-    """The images without their labels, which not even the choice of a sample may use."""
-    images = at_most(replace(images, labels=torch.zeros_like(images.labels), groups=None), limit)
-    return replace(images, labels=torch.full_like(images.labels, IGNORE))
+def without_labels(images: Images) -> Images:
+    return replace(images, labels=torch.full_like(images.labels, IGNORE), groups=None)
+
+
+def blind_sample(images: Images, limit: int) -> Images:
+    """Not even the choice of the unlabelled images may use their labels."""
+    return images.take(sample_of(torch.zeros_like(images.labels), limit))
 
 
 def domain_named(data: Dataset, name: str, flag: str) -> str:
@@ -238,7 +241,7 @@ def domain_problem(args: Adaptation, data: Dataset, source: str) -> Problem:
     unlabelled = train[target] if target else labelled.take(torch.arange(0))
     learned = [labelled, unlabelled] if args.val_fraction else [labelled]
     tests = {name: without_learned(args, images, learned, name) for name, images in tests.items()}
-    return Problem(labelled, hidden(unlabelled, args.limit), tests, {"source": source, "target": target})
+    return Problem(labelled, blind_sample(unlabelled, args.limit), tests, {"source": source, "target": target})
 
 
 def without_learned(args: Adaptation, test: Images, trains: list[Images], name: str) -> Images:
@@ -271,7 +274,7 @@ def semi_supervised_problem(args: Adaptation, data: Dataset) -> Problem:
         unlabelled = train
     else:
         unlabelled = train.take(~is_labelled)
-    return Problem(train.take(is_labelled), hidden(unlabelled, args.limit), {"test": test}, labels)
+    return Problem(train.take(is_labelled), blind_sample(unlabelled, args.limit), {"test": test}, labels)
 
 
 def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
@@ -306,12 +309,14 @@ def step_loss(
     """Algorithm 1, summed over the views. The batch is each view of the labelled images, then of the unlabelled."""
     size = len(labels)
     teacher_logits = teacher(resized(labelled_views, teacher.image_size)).split(size) if teacher else None
+    named = learner.tally.add
     terms = []
     for view in range(args.views):
         labelled = outputs.rows(view * size, (view + 1) * size)
         terms.append(learner.loss(labelled, labels))
         if teacher_logits:
-            terms.append(args.lambda_kd * distillation(labelled.logits, teacher_logits[view], args.temperature))
+            divergence = distillation(labelled.logits, teacher_logits[view], args.temperature)
+            terms.append(named("distillation", args.lambda_kd * divergence))
         if guesses is None:
             continue
 
@@ -319,11 +324,11 @@ def step_loss(
         unlabelled = outputs.rows(first, first + size)
         guess, confident_guess = guesses.unbind(1)
         if learner.method.learns_unlabelled:
-            terms.append(args.lambda_u * learner.method.unlabelled_loss(unlabelled, guess))
+            terms.append(named("unlabelled", args.lambda_u * learner.method.unlabelled_loss(unlabelled, guess)))
         if args.pseudo_ce:  # an unsure image counts as zero in the mean
             targets = confident_guess if args.pseudo_threshold else guess
             each = F.cross_entropy(unlabelled.logits.float(), targets, ignore_index=IGNORE, reduction="none")
-            terms.append(args.lambda_u * each.mean())
+            terms.append(named("pseudo_labels", args.lambda_u * each.mean()))
     return torch.stack(terms).sum()
 
 
@@ -342,7 +347,7 @@ def learn(
     pseudo = torch.zeros(len(problem.unlabelled), 2, dtype=torch.long, device=run.device)
     unlabelled = None
     if len(problem.unlabelled):
-        unlabelled = feed_for(model, problem.unlabelled, run.precision)
+        unlabelled = feed_for(model, without_labels(problem.unlabelled), run.precision)
         unlabelled.labels = pseudo
     tests = {name: feed_for(model, images) for name, images in problem.tests.items()}
 
@@ -351,6 +356,7 @@ def learn(
     state = {"pseudo": pseudo[:, 0], "scores": scores, "best": best}
     if args.pseudo_ce and args.pseudo_threshold:
         state["confident"] = pseudo[:, 1]
+    validate = validation(run, model, list(problem.tests.values()))
     objective = partial(step_loss, args=args, learner=learner, teacher=teacher)
 
     def batches(epoch: int, done: int = 0) -> Iterator[tuple[Tensor, ...]]:
@@ -376,14 +382,16 @@ def learn(
             for batch in batches(epoch, done):
                 trainer.step(*batch)
 
+            measures = {}
+            if unlabelled:
+                measures["pseudo_label_accuracy"] = percent(pseudo[:, 0].cpu() == problem.unlabelled.labels)
             if is_scored(epoch, len(lengths), args.evaluations):
                 trainer.refit_statistics(batches(0))
                 for index, feed in enumerate(tests.values()):
                     scores[index] = accuracy(model, feed, args.ten_crop)
                 best.clamp_(min=scores.mean())
-                trainer.end_epoch(accuracy=scores.mean().item())
-            else:
-                trainer.end_epoch()
+                measures["accuracy"] = scores.mean().item()
+            trainer.end_epoch(**measures, **validate())
 
     best_name = "best_validation_accuracy" if args.val_fraction else "best_test_accuracy"
     return {"accuracy": scores.mean().item(), "targets": dict(zip(tests, scores.tolist())), best_name: best.item()}
@@ -427,7 +435,7 @@ def train_or_reuse(flags: Namespace, data: Dataset, source: str | None) -> Run:
     args = settings_for(flags, data, source)
     problem = domain_problem(args, data, source) if source else semi_supervised_problem(args, data)
     problem, lengths = planned(args, problem)
-    train = [problem.labelled, problem.unlabelled]
+    train = [problem.labelled, without_labels(problem.unlabelled)]
     test = list(problem.tests.values())
     found = problem.settings | {"epochs": len(lengths), "steps": sum(lengths), "labelled_images": len(problem.labelled)}
     unread = unread_settings(args, problem)

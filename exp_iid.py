@@ -22,12 +22,12 @@ from common.data.splits import at_most, class_size, held_out, parted, rank_in_cl
 from common.errors import UserError, note, run_command
 from common.flags import experiment_parser
 from common.model import Classifier
-from common.plots import sheet
+from common.plots import printed, sheet
 from common.recipes import Recipe, settings_from
 from common.records import Metrics
 from common.runs import Run, finish, show
 from common.runs.inputs import save_predictions
-from common.scoring import outputs_of, scores_of
+from common.scoring import outputs_of, scores_of, validation
 from common.scoring.maps import activation_maps, examples, overlay
 from common.settings import Settings, flag, narrowed, part, replaced, share
 from common.train import Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
@@ -132,9 +132,10 @@ def setup(flags: Namespace, kind: type[C]) -> tuple[C, Dataset]:
     return args, selected(args, data)
 
 
-def learn(run: Run, learner: Learner, train: Images) -> None:
+def learn(run: Run, learner: Learner, train: Images, test: Images) -> None:
     args = run.args
     feed = feed_for(learner.model, train, run.precision)
+    validate = validation(run, learner.model, [test])
     lengths = [steps_in_epoch(len(feed), args.batch_size)] * args.epochs
 
     def batches(epoch: int, done: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
@@ -146,7 +147,7 @@ def learn(run: Run, learner: Learner, train: Images) -> None:
         for epoch, done in trainer.epochs():
             for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
-            trainer.end_epoch()
+            trainer.end_epoch(**validate())
         trainer.refit_statistics(batches(args.epochs))
 
 
@@ -162,7 +163,7 @@ def draw_activations(path: Path, run: Run, model: Classifier, data: Dataset) -> 
     for layer, maps in activation_maps(model, images).items():
         rows[layer] = overlay(images, maps)
     captions = [data.classes[label] for label in chosen.labels]
-    sheet(path, rows, captions, f"{run.args.method}, {run.args.backbone}")
+    sheet(path, rows, captions, f"{printed(run.args.method)}, {run.args.backbone}")
 
 
 def train_or_reuse(args: Classification, data: Dataset, needs_model: bool = False) -> Run[Classification]:
@@ -171,7 +172,7 @@ def train_or_reuse(args: Classification, data: Dataset, needs_model: bool = Fals
     with training_run(args, __file__, data, train=[data.train], test=[data.test], tags=tags) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=data.train)
-            learn(run, learner, data.train)
+            learn(run, learner, data.train, data.test)
             if not args.freeze:  # a frozen backbone's are the same in every run
                 run.figures["activations.png"] = partial(draw_activations, run=run, model=learner.model, data=data)
             finish(run, score(run, learner.model, data))

@@ -24,7 +24,7 @@ from common.data.splits import at_most
 from common.errors import run_command
 from common.flags import as_baseline, experiment_parser
 from common.model import Classifier, load_model
-from common.plots import curves
+from common.plots import curves, printed
 from common.records import Metrics
 from common.runs import Run, Tested, finish, load_tested, show, testing_run, weights_hash
 from common.scoring import batch_size, percent
@@ -102,12 +102,12 @@ def attack(run: Run[Attack], model: Classifier, test: Images, baseline: Path | N
     return metrics
 
 
-def draw_curves(path: Path, metrics: Metrics, title: str) -> None:
+def draw_curves(path: Path, metrics: Metrics, method: str, title: str) -> None:
     clean = {"0": metrics["accuracy"]}
-    lines = {"white box": clean | metrics["robust"]}
+    lines = {f"{method}, white box": clean | metrics["robust"]}
     if "transfer" in metrics:
-        lines["transfer"] = clean | metrics["transfer"]
-    curves(path, lines, "eps (/255)", title)
+        lines[f"{method}, transfer"] = clean | metrics["transfer"]
+    curves(path, lines, "attack radius eps (in 255ths of the pixel range)", title)
 
 
 def baseline_folder(flags: Namespace, tested: Tested) -> Path:
@@ -138,8 +138,9 @@ def main(argv: list[str] | None = None) -> Run:
     with testing_run(args, __file__, data, tested, found=found) as run:
         if not run.is_finished:
             metrics = attack(run, model.to(run.device), test, baseline)
-            title = f"PGD-{args.steps}: {model.spec['method']} on {data.name}"
-            run.figures["robust.png"] = partial(draw_curves, metrics=metrics, title=title)
+            title = f"PGD-{args.steps} on {data.name}"
+            method = printed(model.spec["method"])
+            run.figures["robust.png"] = partial(draw_curves, metrics=metrics, method=method, title=title)
             finish(run, metrics)
     return show(run)
 

@@ -21,12 +21,12 @@ from common.data.splits import at_most, held_out, part_of
 from common.errors import UserError, run_command
 from common.flags import experiment_parser
 from common.model import Classifier
-from common.plots import sheet
+from common.plots import printed, sheet
 from common.recipes import Recipe, settings_from
 from common.records import Metrics
 from common.runs import Run, finish, show
-from common.scoring import batch_size, outputs_of, percent, scores_of
-from common.scoring.maps import examples, grad_cam, overlay
+from common.scoring import batch_size, outputs_of, percent, scores_of, validation
+from common.scoring.maps import captions_of, examples, grad_cam, overlay
 from common.settings import Settings, flag, non_negative
 from common.train import Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
 
@@ -127,10 +127,11 @@ def tint(images: Tensor, colours: Tensor) -> Tensor:
     return (images + colours[:, :, None, None]).clamp(0, 1)
 
 
-def learn(run: Run[Shortcut], learner: Learner, train: Images) -> None:
+def learn(run: Run[Shortcut], learner: Learner, train: Images, test: Images) -> None:
     args = run.args
     colours = class_tints(len(learner.model.classes), args.tint).to(run.device)
     feed = feed_for(learner.model, train, run.precision)
+    validate = validation(run, learner.model, [test])
     lengths = [steps_in_epoch(len(feed), args.batch_size)] * args.epochs
 
     def batches(epoch: int, done: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
@@ -145,7 +146,7 @@ def learn(run: Run[Shortcut], learner: Learner, train: Images) -> None:
         for epoch, done in trainer.epochs():
             for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
-            trainer.end_epoch()
+            trainer.end_epoch(**validate())
         trainer.refit_statistics(batches(args.epochs))
 
 
@@ -167,13 +168,10 @@ def score(run: Run[Shortcut], model: Classifier, data: Dataset, test: Images) ->
 def draw_grad_cam(path: Path, run: Run, model: Classifier, data: Dataset, test: Images) -> None:
     images, chosen = examples(model, test, run.args.seed)
     maps, predicted = grad_cam(model, images)
-    if chosen.groups is None:
-        truths = [data.classes[label] for label in chosen.labels]
-    else:
-        truths = [data.groups[group] for group in chosen.groups]
-    captions = [f"{truth}\npredicted {data.classes[label]}" for truth, label in zip(truths, predicted)]
-    rows = {"image": images.cpu(), run.args.method: overlay(images, maps)}
-    sheet(path, rows, captions, f"Grad-CAM: {run.args.method} on {data.name}")
+    name = printed(run.args.method)
+    rows = {"input": images.cpu(), name: overlay(images, maps)}
+    answers = {name: [data.classes[label] for label in predicted]}
+    sheet(path, rows, captions_of(chosen, data), f"Grad-CAM on {data.name}, over the predicted class", answers)
 
 
 def main(argv: list[str] | None = None) -> Run:
@@ -189,7 +187,7 @@ def main(argv: list[str] | None = None) -> Run:
     with training_run(args, __file__, data, train=[train], test=[test], unread=unread, tags=tags) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=train)
-            learn(run, learner, train)
+            learn(run, learner, train, test)
             model = learner.model
             run.figures["gradcam.png"] = partial(draw_grad_cam, run=run, model=model, data=data, test=test)
             finish(run, score(run, model, data, test))

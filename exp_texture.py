@@ -25,7 +25,7 @@ from common.errors import UserError, note, run_command
 from common.files import checksum, file_hash, tensor_digest
 from common.flags import experiment_parser
 from common.model import Classifier
-from common.plots import curves, sheet
+from common.plots import curves, printed, sheet
 from common.records import Metrics
 from common.runs import Run, Tested, finish, load_tested, show, testing_run
 from common.scoring import accuracy, batch_size, percent
@@ -159,9 +159,9 @@ def finish_with_figures(run: Run, tested: Tested, stylized: Metrics, rows: dict[
     clean = accuracy(model, feed_for(model, tested.test))
     title = f"{run.config['dataset']}, {run.config['stylizer']} stylizer"
     no_captions = [""] * min(len(row) for row in rows.values())
-    line = {model.spec["method"]: {"clean": clean, **stylized}}
+    line = {printed(model.spec["method"]): {"clean": clean, **stylized}}
     run.figures["samples.png"] = partial(sheet, rows=rows, columns=no_captions, title=title)
-    run.figures["stylized.png"] = partial(curves, lines=line, xlabel="alpha", title=title)
+    run.figures["stylized.png"] = partial(curves, lines=line, xlabel="style strength alpha", title=title)
     finish(run, {"accuracy": clean, "stylized": stylized})
 
 

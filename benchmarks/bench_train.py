@@ -75,7 +75,7 @@ def project(args: Settings, data: Dataset, device: torch.device, before_step: Wo
         contextlib.redirect_stderr(io.StringIO()),
         mock.patch.object(exp_iid, "augment", timed_augment),
     ):
-        exp_iid.learn(Run(args, Path(folder), device, torch.Generator()), learner, data.train)
+        exp_iid.learn(Run(args, Path(folder), device, torch.Generator()), learner, data.train, data.test)
 
 
 def floor(args: Settings, data: Dataset, device: torch.device) -> Work:

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +35,11 @@ def cache_dir() -> Path:
 def digest(*parts: Any) -> str:
     """A short, stable hash of JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def slug(word: Any) -> str:
+    """A word as part of a file's name."""
+    return re.sub(r"[^\w+.]+", "_", str(word))[:32].lstrip(".")
 
 
 def tensor_digest(tensor: Any) -> str:

@@ -8,6 +8,7 @@ from .files import read_json
 from .old_records import from_format_1
 
 FORMAT = 2
+UNFINISHED = "unfinished.json"  # a record with no metrics, until the run has its result.json
 SHORT_RUN = 500  # steps. Up to this many, BatchNorm's statistics are fitted again before a model is scored
 CELEBA_GROUPS = {"non-blond men": 7535, "blond women": 2480, "blond men": 180, "non-blond women": 9767}  # official
 

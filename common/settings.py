@@ -110,6 +110,7 @@ class Data(Section):
     )
     val_fraction: float | None = flag(type=part, metavar="F", help="hold out this share of training data, and score it")
     limit: int = flag(type=count, metavar="N", help="use at most N training and N test images; 0 means all")
+    keep_classes: int | None = flag(type=whole(2, 100_000), old=None, metavar="N", help="use a fixed N of the classes")
     skip_unreadable: bool = unkeyed(action="store_true", help="leave out images that cannot be decoded")
     image_size: int = flag(type=whole(8, MOST_PIXELS), metavar="PIXELS")
     augment: str = flag(choices=AUGMENTATIONS)

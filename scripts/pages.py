@@ -13,20 +13,19 @@ from common.claims.cost import cost_of, jobs_in, rounded
 from common.claims.plan import Plan
 from common.claims.reporting import HEADER, arm_rows, comparisons, plans_of, remarks_on, scale_text, verdict_rows
 from common.claims.spec import BUILT_IN, read_file
-from common.claims.verdict import control_outcome, difference, findings_of
+from common.claims.verdict import LEAST_SEEDS, control_outcome, difference, findings_of
 from common.errors import run_command
 from common.files import atomic
-from common.plots import figure
+from common.plots import COLOURS, OTHER_COLOURS, figure, printed
 from common.report import cells
 from common.report.formats import escaped, table_text
 from common.report.groups import read_groups, spread
-from common.report.stats import coverage
+from common.report.stats import Difference, coverage
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ["README.md", "docs/results.md", "results/README.md"]
 COST_ROW = r"(?<=\| )`(\w+\.sh)`( \|[^|\n]*){4}(?= \|)"  # the script, and its four numbers
 OTHER_METRICS = {"worst_group": 2, "near_misses": 2, "cka": 3}  # with their digits
-BLUE, ORANGE = "#0072b2", "#e69f00"
 
 
 def markdown(header: list[str], rows: list[list[Any]], left: int) -> str:
@@ -83,25 +82,32 @@ def section(plan: Plan) -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def draw_gain(axes: Any, gain: Difference, place: int, colour: str) -> None:
+    has_interval = gain.seeds >= LEAST_SEEDS
+    if has_interval:
+        axes.plot([gain.low, gain.high], [place, place], color=colour)
+    axes.plot(gain.mean, place, "o", color=colour, mfc=colour if has_interval else "white", ms=4)
+
+
 def draw_verdicts(plans: list[Plan], path: Path) -> None:
     """Each measured gain and its interval, beside the gain over its control, and the published one."""
     rows = []
     for plan in plans:
         for finding in findings_of(plan):
             if finding.gain and finding.outcome.arm.role == "method":
-                rows.append((f"{plan.claim.name} ({scale_text(plan.claim)}): {finding.outcome.arm.name}", finding))
+                name = printed(finding.outcome.arm.name)
+                rows.append((f"{plan.claim.title} ({scale_text(plan.claim)}): {name}", finding))
     with figure(path, 9, 1.2 + 0.26 * len(rows)) as drawing:
         first, second = drawing.subplots(1, 2, sharey=True, width_ratios=[3, 2])
         for place, (_, finding) in enumerate(rows):
             for axes, gain in (first, finding.gain), (second, finding.over_control):
                 if gain:
-                    margin = gain.high - gain.mean if gain.seeds >= 3 else 0
-                    filling = BLUE if gain.seeds >= 3 else "white"
-                    axes.errorbar(gain.mean, place, xerr=margin, fmt="o", color=BLUE, mfc=filling, ms=4)
-        published = [(finding.published, place) for place, (_, finding) in enumerate(rows) if finding.published]
-        first.plot([], [], "o", color=BLUE, ms=4, label="measured, with its 95% interval")
-        first.plot([], [], "o", color=BLUE, mfc="white", ms=4, label="under three seeds")
-        first.plot(*zip(*published), "D", color=ORANGE, ms=4, label="published")
+                    draw_gain(axes, gain, place, COLOURS.get(printed(finding.outcome.arm.name), OTHER_COLOURS[0]))
+        first.plot([], [], "o-", color="grey", ms=4, label="measured, with its 95% interval")
+        if any(finding.gain and finding.gain.seeds < LEAST_SEEDS for _, finding in rows):
+            first.plot([], [], "o", color="grey", mfc="white", ms=4, label="under three seeds")
+        if published := [(each.published, place) for place, (_, each) in enumerate(rows) if each.published]:
+            first.plot(*zip(*published), "x", color="black", ms=5, label="published")
         for axes, title in (first, "Gain over the baseline"), (second, "Gain over its control"):
             axes.axvline(0, color="grey", linewidth=0.8)
             axes.grid(axis="y", color="0.93")

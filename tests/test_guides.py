@@ -117,6 +117,26 @@ def test_a_new_method_is_one_file_and_one_line_and_runs_in_every_script(tmp_path
     assert len({next(load_model(folder).parameters()).sum().item() for folder in folders}) == 3
 
 
+def test_a_new_experiment_gets_a_verdict_and_its_noisy_seeds_are_pooled(tmp_path):
+    page = "docs/new-experiment.md"
+    copy, try_it, verify = blocks(page, "bash")
+    shell(copy, copy_source(tmp_path))
+    script = tmp_path / "exp_noise.py"
+    for diff in blocks(page, "diff"):
+        before, *added = (line[1:] for line in diff.splitlines(keepends=True))
+        assert script.read_text().count(before) == 1
+        script.write_text(script.read_text().replace(before, "".join([before, *added])))
+    short = "--epochs 1 --limit 40 --image-size 8"
+    one_setting = "baseline = { grid = { lr = [0.1] } }\nwiden = false\n"
+    (tmp_path / "noise.toml").write_text(one_setting + blocks(page, "toml")[0])
+    commands = try_it.replace("0.2", f"0.2 {short}") + f"{verify.strip()} {short} --seeds 2 --format csv > verdicts.csv"
+    shell(commands.replace("langguide", "python -m common"), tmp_path)
+    rows = list(csv.DictReader((tmp_path / "verdicts.csv").read_text().splitlines()))
+    assert [(row["arm"], row["seeds"]) for row in rows] == [("exlg", "2"), ("label smoothing", "2")]
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("runs/noise/*exlg-small-seed[01]-*/result.json")]
+    assert len({record["config"]["data_hash"] for record in records}) == 2
+
+
 def test_an_editable_install_loads_the_package_once(tmp_path):
     """It gives common/ the name `langguide`, and `compare` trains with a script that is beside it."""
     (tmp_path / "langguide").symlink_to(copy_source(tmp_path / "source") / "common")

@@ -19,6 +19,7 @@ LAYERS = [
         "old_records",
         "records",
         "plots",
+        "tally",
         "ranks",
         "devices",
         "losses",

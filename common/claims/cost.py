@@ -134,6 +134,9 @@ def work_of(job: Job) -> Work:
     """A frozen backbone's features, a teacher, and the model under a test are shared with other commands."""
     args: Any = settings_of(job.script, *job.flags)
     size, domains = size_of(args.dataset, args.data, args.skip_unreadable, Reading.of(args))
+    if args.keep_classes:
+        share = args.keep_classes / size.classes
+        size = Size(round(share * size.train), round(share * size.test), args.keep_classes)
     own = repr((job.seed, args))
     if args.freeze or job.script == SOLVER:
         images = limited(size.train, args) + limited(size.test, args)

@@ -76,7 +76,7 @@ def control_of(claim: Claim, arm: Arm, data: Dataset) -> Arm | None:
     if flags is None and not arm.solver:
         flags = REGISTRY[settings_for(claim, arm).method].control
     if flags is None:
-        classes = len(data.classes) or SIZES[data.name].classes
+        classes = settings_for(claim, arm).keep_classes or len(data.classes) or SIZES[data.name].classes
         flags = "--text-control orthogonal" if classes == 2 else "--text-control shuffled"
     if arm.role != "method" or not flags:
         return None

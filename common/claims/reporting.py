@@ -5,7 +5,7 @@ from contextlib import suppress
 from statistics import mean
 from typing import Any
 
-from ..data import Dataset, Reading, load
+from ..data import Dataset, dataset_from
 from ..data.benchmarks import BENCHMARKS, outline
 from ..errors import UserError
 from ..methods import REGISTRY
@@ -27,7 +27,7 @@ def dataset_of(claim: Claim, read: bool) -> Dataset:
     args = settings_for(claim, claim.arms[0])
     if args.dataset in BENCHMARKS and not read:
         return outline(args.dataset)
-    return load(args.dataset, args.data, args.skip_unreadable, Reading.of(args))
+    return dataset_from(args)
 
 
 def plans_of(tables: dict[str, Table], groups: list[Group]) -> list[Plan]:

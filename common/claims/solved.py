@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..cli import Parser
-from ..data import Dataset, Images, Reading, concat, load
+from ..data import Dataset, Images, concat, dataset_from
 from ..errors import UserError, run_command
 from ..model.backbones import frozen_resizing
 from ..recipes import ShowSettings
@@ -100,7 +100,7 @@ def main(argv: list[str] | None = None) -> Run:
     if own.show_settings:
         raise ShowSettings(args)
 
-    data = load(args.dataset, args.data, args.skip_unreadable, Reading.of(args))
+    data = dataset_from(args)
     trains, tests = images_of(own.script, replace(args, method="baseline"), data)
     config = config_of(args, data) | images_config(data, trains, tests)
     key = Key(config, changed_settings(args), input_hashes(config, data), data_env(data, tests))

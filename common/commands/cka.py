@@ -19,13 +19,12 @@ from ..data.augment import eval_views
 from ..data.splits import rank_in_class
 from ..devices import choose_device
 from ..errors import UserError
-from ..files import write_json
+from ..files import slug, write_json
 from ..flags import add_settings
 from ..model import load_model
 from ..model.backbones import build_backbone, pretrained_name
 from ..owned import own_file
 from ..plots import heat_maps
-from ..runs import slug
 from ..scoring import cka
 from ..settings import positive_int
 from ..text import describe, embed_descriptions
@@ -89,5 +88,5 @@ def main(argv: list[str] | None = None) -> None:
     with own_file(Path(f"{stem}.json")) as path:
         write_json(path, {"format": 1, "model": name, "domains": names, "images": between, "text": with_text})
     with own_file(Path(f"{stem}.png")) as path:
-        heat_maps(path, panels, 1, f"Linear CKA of {name} on {data.name}, {len(text)} images a domain")
+        heat_maps(path, panels, 1, f"Linear CKA of {name} on {data.name}, {len(text)} images a domain", "CKA")
     print(path)

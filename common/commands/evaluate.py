@@ -13,15 +13,15 @@ from pathlib import Path
 from ..cli import Parser
 from ..data import Reading
 from ..data.leaks import unlearned
+from ..data.splits import with_fewer_classes
 from ..devices import choose_device
 from ..errors import note, printable
-from ..files import atomic
+from ..files import atomic, slug
 from ..flags import add_settings
 from ..model import load_model
 from ..owned import is_ours, own_file, remember
 from ..records import Record, read_record
 from ..report.formats import print_table, write_table
-from ..runs import slug
 from ..runs.inputs import dataset_as_read, learned_by, read_inputs
 from ..scoring import outputs_of
 from ..tools.evaluate.images import dataset_for, has_changed, new_images, own_images, relabelled
@@ -67,6 +67,8 @@ def main(argv: list[str] | None = None) -> None:
     if is_changed:
         note(f"{data.name} has changed since this run, so these may not be the test images of its record")
 
+    if is_own and config.get("keep_classes") and not is_changed:
+        data = with_fewer_classes(data, config["keep_classes"])
     learned = learned_by(args.run, config, data)
     was_scored = is_own and config.get("test_images")
     if was_scored and data.official_split and not is_changed and not config.get("val_fraction"):

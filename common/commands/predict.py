@@ -19,6 +19,7 @@ from ..data import find_images, read_image
 from ..data.augment import eval_views
 from ..devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
 from ..errors import UserError, note
+from ..files import slug
 from ..flags import add_settings
 from ..model import Classifier, load_model
 from ..model.classifier import NONE_OF_THESE
@@ -26,7 +27,6 @@ from ..owned import own_file
 from ..plots import sheet
 from ..records import read_record
 from ..report.formats import print_table
-from ..runs import slug
 from ..scoring.maps import grad_cam, overlay
 from ..settings import positive_int
 from ..train.progress import warn_of_hours

@@ -4,6 +4,7 @@
     langguide report runs --against baseline    and each one's difference from that method, with its interval
     langguide report claims --out results       every claim's verdict; or give a .toml file of your own
     langguide report cells --out results        each published number that has been run at the paper's recipe
+    langguide report curves [FOLDER ...]        draws what runs logged as they trained, finished or not
     langguide report table2 --format latex      a table of the papers, beside the published numbers
     langguide report figure5                    writes runs/figures/figure5.png and .pdf
 
@@ -15,24 +16,25 @@ from pathlib import Path
 from ..cli import Parser
 from ..errors import UserError, did_you_mean, note
 from ..report import cells, summary, tables
+from ..report.curves import draw_curves
 from ..report.figures import FIGURES, draw_figure
 from ..report.formats import FORMATS, print_table
 from ..report.groups import Group, read_groups
 from ..report.paper import TABLES
 
-NAMES = ["claims", "cells", *TABLES, *FIGURES]
+NAMES = ["claims", "cells", "curves", *TABLES, *FIGURES]
 
 
-def folder_among(words: list[str], out: Path) -> Path:
-    """The word that names no report, or else --out. `runs` alone means --out too."""
+def folders_among(words: list[str], out: Path) -> list[Path]:
+    """The words that name no report, or else --out. `runs` alone means --out too."""
     paths = [Path(word) for word in words if word not in NAMES and word != "runs" and not word.endswith(".toml")]
     for path in paths:
         if path != out and not path.is_dir():
             choices = ", ".join(NAMES) + did_you_mean(path.name, NAMES)
             raise UserError(f"{str(path)!r} is not a folder or one of: {choices}")
-    if len(paths) > 1:
+    if len(paths) > 1 and "curves" not in words:
         raise UserError(f"{paths[0]} and {paths[1]} are two folders: give one that holds all the runs")
-    return paths[0] if paths else out
+    return paths or [out]
 
 
 def print_claims(groups: list[Group], name: str, form: str) -> None:
@@ -72,11 +74,16 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--against", metavar="METHOD", help="add each row's difference from this method")
     parser.add_argument("--format", choices=FORMATS, default="text")
     args = parser.parse_intermixed_args(argv)
-    folder = folder_among(args.what, args.out)
+    folders = folders_among(args.what, args.out)
+    folder = folders[0]
     names = [word for word in args.what if word in NAMES or word.endswith(".toml")]
     if names and args.against:
         raise UserError(f"--against belongs to the summary of runs: leave it out, or leave out {names[0]}")
 
+    if "curves" in names:
+        print(*draw_curves(folders, folder if len(folders) == 1 else args.out), sep="\n")
+        if names == ["curves"]:
+            return
     groups = read_groups(folder)
     if not groups:
         message = f"no finished runs in {folder}: run an experiment first, or give its --out"

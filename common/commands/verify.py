@@ -80,8 +80,9 @@ def main(argv: list[str] | None = None) -> None:
     args, flags = parse(argv)
     for name, table in tables_named(args.claim).items():
         claim = claim_of(name, table, args.scale, args.methods)
+        claim = replace(claim, flags=["--no-keep-model", *claim.flags])
         if args.seeds:
             claim = replace(claim, seeds=range(args.seeds))
         if len(claim.arms) < 2:
             raise UserError(f"{name} has only a baseline: give --methods, or add some to the claim")
-        verify(with_flags(claim, ["--no-keep-model", "--out", str(args.out), *flags]), args)
+        verify(with_flags(claim, ["--out", str(args.out), *flags]), args)

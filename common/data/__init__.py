@@ -1,9 +1,9 @@
 """Datasets: the named benchmarks, and users' folders and label files. docs/data.md describes the layouts."""
 
 import os
-from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from .images import Images, concat
 from .looks import check_and_look
 from .names import some
 from .own.columns import Reading
+from .splits import with_fewer_classes
 from .table import name_key, read_table, read_text
 
 __all__ = [
@@ -45,11 +46,13 @@ __all__ = [
 NAMES = tuple(BENCHMARKS)
 
 
-def dataset_from(flags: Namespace) -> Dataset:
+def dataset_from(flags: Any) -> Dataset:
     """The dataset that a script's flags name. --show-settings downloads nothing, so it gets a benchmark's outline."""
     if getattr(flags, "show_settings", False) and flags.dataset in BENCHMARKS:
         return outline(flags.dataset)
-    return load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
+    data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
+    count = getattr(flags, "keep_classes", None)
+    return with_fewer_classes(data, count) if count else data
 
 
 def load(

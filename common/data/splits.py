@@ -34,13 +34,42 @@ def class_size(labels: Tensor) -> Tensor:
     return labels.bincount()[labels].double()
 
 
+def sample_of(labels: Tensor, limit: int) -> Tensor:
+    """The indices of a fixed sample of `limit` images that keeps the classes' shares; all of them if `limit` is 0."""
+    if not limit or len(labels) <= limit:
+        return torch.arange(len(labels))
+    note(f"using {limit:,} of {len(labels):,} images: --limit 0 uses them all")
+    place = rank_in_class(labels, seed=0) / class_size(labels)
+    return place.argsort(stable=True)[:limit].sort().values
+
+
 def at_most(images: Images, limit: int) -> Images:
-    """A fixed sample of `limit` images that keeps the classes' shares; everything if `limit` is 0."""
-    if not limit or len(images) <= limit:
-        return images
-    note(f"using {limit:,} of {len(images):,} images: --limit 0 uses them all")
-    place = rank_in_class(images.labels, seed=0) / class_size(images.labels)
-    return images.take(place.argsort(stable=True)[:limit].sort().values)
+    return images.take(sample_of(images.labels, limit)) if 0 < limit < len(images) else images
+
+
+def with_fewer_classes(data: Dataset, count: int) -> Dataset:
+    """A fixed random set of the classes, in their order. It is part of the set for any larger `count`."""
+    if count > len(data.classes):
+        raise UserError(f"--keep-classes {count} is more than the {len(data.classes)} of {data.name}: keep fewer")
+    shuffled = torch.randperm(len(data.classes), generator=torch.Generator().manual_seed(0))
+    kept = shuffled[:count].sort().values
+
+    def cut(images: Images) -> Images:
+        images = images.take(torch.isin(images.labels, kept))
+        return replace(images, labels=torch.searchsorted(kept, images.labels))
+
+    domains = {}
+    for name, domain in data.domains.items():
+        domains[name] = replace(domain, train=cut(domain.train), test=cut(domain.test), whole=cut(domain.whole))
+    return replace(
+        data,
+        classes=[data.classes[label] for label in kept],
+        wnids=data.wnids and [data.wnids[label] for label in kept],
+        train=cut(data.train),
+        test=cut(data.test),
+        domains=domains,
+        complete=False,
+    )
 
 
 def held_out(args: Any, train: Images, test: Images) -> tuple[Images, Images]:

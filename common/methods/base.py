@@ -13,6 +13,7 @@ from ..files import digest
 from ..lms import resolve_lm
 from ..model import Classifier
 from ..settings import Settings
+from ..tally import Tally
 from ..text import describe
 
 
@@ -43,6 +44,7 @@ class Method(nn.Module):
         self.data = data
         self.device = choose_device(args.device)
         self.generator = torch.Generator(self.device).manual_seed(args.seed + 1)  # for its draws; checkpointed
+        self.tally = Tally()  # `self.tally.add(name, term)` puts a term of its loss in the log
 
     @staticmethod
     def recipe(settings: dict[str, Any]) -> dict[str, Any]:

@@ -75,7 +75,8 @@ class BorLan(Method):
         return self.projector(features)
 
     def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
-        return self.args.lambda_x * classification + self.args.lambda_s * self.gaussian(outputs.embeddings, labels)
+        gaussian = self.tally.add("gaussian", self.args.lambda_s * self.gaussian(outputs.embeddings, labels))
+        return self.args.lambda_x * classification + gaussian
 
     def unlabelled_loss(self, outputs: Outputs, guesses: Tensor) -> Tensor:
         return self.gaussian(outputs.embeddings, guesses)

@@ -151,4 +151,4 @@ class Bridged(Method):
         return features
 
     def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
-        return classification + self.bridge.loss(outputs.logits, outputs.features)
+        return classification + self.tally.add("soft_labels", self.bridge.loss(outputs.logits, outputs.features))

@@ -88,4 +88,4 @@ class ExLG(Method):
 
     def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
         alignment = self.alignment(outputs.features, self.text_rows(labels, aligned))
-        return classification + self.args.lambda_align * alignment
+        return classification + self.tally.add("alignment", self.args.lambda_align * alignment)

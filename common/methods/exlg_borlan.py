@@ -33,4 +33,6 @@ class ExLGBorLan(ExLG, BorLan):
 
     def loss(self, classification: Tensor, outputs: Outputs, labels: Tensor, aligned: int | None) -> Tensor:
         alignment, gaussian = self.both(outputs.features, outputs.embeddings, labels, self.text_rows(labels, aligned))
-        return self.args.lambda_x * classification + self.args.lambda_s * gaussian + self.args.lambda_align * alignment
+        gaussian = self.tally.add("gaussian", self.args.lambda_s * gaussian)
+        alignment = self.tally.add("alignment", self.args.lambda_align * alignment)
+        return self.args.lambda_x * classification + gaussian + alignment

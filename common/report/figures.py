@@ -41,64 +41,64 @@ def task_matrices(path: Path, series: Series, title: str) -> None:
 
 
 def trade_off(path: Path, series: Series, title: str) -> None:
-    measures = "plasticity", "stability", "tradeoff"
-    plots.bars(path, {label: {key: points(g, "")[key] for key in measures} for label, g in series.items()}, title)
+    names = {"plasticity": "plasticity", "stability": "stability", "trade-off": "tradeoff"}
+    bars = {label: {name: points(group, "")[key] for name, key in names.items()} for label, group in series.items()}
+    plots.bars(path, bars, title)
 
 
-def stacked(name: str) -> Callable[[Path, Series, str], None]:
-    """The picture `name` of each group's first seed: wide ones above each other, and tall ones side by side."""
+def grad_cams(path: Path, series: Series, title: str) -> None:
+    from .maps import draw_grad_cams  # needs torch
 
-    def draw(path: Path, series: Series, title: str) -> None:
-        from matplotlib.image import imread
+    draw_grad_cams(path, series, title)
 
-        pictures = [imread(group.folders[min(group.folders)] / name) for group in series.values()]
-        height, width = np.max([picture.shape[:2] for picture in pictures], axis=0) / 130
-        rows, columns = (1, len(pictures)) if height > width else (len(pictures), 1)
-        with plots.figure(path, columns * width, 0.5 + rows * (height + 0.3), title) as drawing:
-            grid = drawing.subplots(rows, columns, squeeze=False).flat
-            for axes, picture, (label, group) in zip(grid, pictures, series.items()):
-                axes.imshow(picture)
-                axes.set_title(label.replace(f"n={len(group.folders)}", f"seed {min(group.folders)}"), loc="left")
-                axes.set(anchor="N")
-                axes.set_axis_off()
 
-    return draw
+def activations(path: Path, series: Series, title: str) -> None:
+    from .maps import draw_activations  # needs torch
+
+    draw_activations(path, series, title)
 
 
 SEQ_CIFAR: Settings = {"experiment": "cl", "dataset": "cifar10", "strategy": "er", "buffer": 200, "tasks": 5}
 FIGURES: dict[str, tuple[str, Settings, Callable[[Path, Series, str], None]]] = {
-    "figure3": ("Grad-CAM on Skewed-CelebA", {"experiment": "shortcut", "dataset": "celeba"}, stacked("gradcam.png")),
+    "figure3": ("Grad-CAM on Skewed-CelebA", {"experiment": "shortcut", "dataset": "celeba"}, grad_cams),
     "figure4": (
         "Stylised TinyImageNet",
         {"experiment": "texture", "dataset": "tinyimagenet"},
-        strengths("stylized/", "alpha (0 is the image itself)"),
+        strengths("stylized/", "style strength alpha (0 is the image itself)"),
     ),
-    "figure5": ("PGD on CIFAR-10", {"experiment": "pgd", "dataset": "cifar10"}, strengths("robust/", "eps (/255)")),
+    "figure5": (
+        "PGD on CIFAR-10",
+        {"experiment": "pgd", "dataset": "cifar10"},
+        strengths("robust/", "attack radius eps (in 255ths of the pixel range)"),
+    ),
     "figure6": ("Accuracy by task on Seq-CIFAR10, buffer 200", SEQ_CIFAR, task_matrices),
     "figure7": ("Plasticity and stability on Seq-CIFAR10, buffer 200", SEQ_CIFAR, trade_off),
     "figure8": (
         "Activations after each block of ViT-Tiny",
         {"experiment": "iid", "dataset": "cifar10", "backbone": "vit-tiny"},
-        stacked("activations.png"),
+        activations,
     ),
 }
 
 
 def draw_figure(groups: list[Group], name: str, folder: Path) -> Path | None:
-    """The PNG, which has a PDF beside it, or None if the figure has no runs."""
+    """The PNG, or None if the figure has no runs. The PDF beside it is for a paper, and has no title or notes."""
     title, wanted, draw = FIGURES[name]
-    series, marks = {}, dict[str, int]()
-    for method in sorted({group.settings["method"] for group in groups}):
-        for group, remark, comparable in matches(groups, wanted | {"method": method}):
-            remark = remark if comparable else f"not comparable with the paper: {remark}"
-            remarks = [text for text in (remark, *group.warnings(group.records)) if text]
-            mark = "".join(f" [{marks.setdefault(text, len(marks) + 1)}]" for text in remarks)
-            series[f"{method}, n={len(group.metrics)}{mark}"] = group
+    methods = sorted({group.settings["method"] for group in groups})
+    series = {}
+    notes = []
+    for method in methods:
+        found = matches(groups, wanted | {"method": method})
+        for group, remark, comparable in found:
+            label = plots.printed(method) + (f", {remark}" if len(found) > 1 and remark else "")
+            series[label] = group
+            facts = [f"{len(group.metrics)} seeds" if len(group.metrics) > 1 else "1 seed"]
+            facts += [] if comparable else [f"not comparable with the paper: {remark}"]
+            notes.append(f"{label}: {'; '.join(facts + group.warnings(group.records))}")
     if not series:
         return None
-    path = folder / "figures" / f"{name}.png"
-    title = "\n".join([title, *(f"[{number}] {remark}" for remark, number in marks.items())])
-    for suffix in ".pdf", ".png":
-        with own_file(path.with_suffix(suffix)) as drawn:
-            draw(drawn, series, title)
-    return drawn
+    with own_file(folder / "figures" / f"{name}.pdf") as path:
+        draw(path, series, "")
+    with own_file(folder / "figures" / f"{name}.png") as path:
+        draw(path, series, "\n".join([title, *notes]))
+    return path

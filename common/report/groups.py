@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..errors import UserError, note
 from ..files import digest
 from ..lms import LMS
-from ..records import Record, chance_warning, read_record, warnings_of
+from ..records import UNFINISHED, Record, chance_warning, read_record, warnings_of
 
 Settings = dict[str, Any]
 Scores = dict[int, float]  # by seed
@@ -66,7 +66,7 @@ def flattened(value: Any, *path: str) -> Iterator[tuple[str, float]]:
 def metrics_of(record: Record) -> dict[str, float]:
     if "diverged" in record:
         return dict(flattened({"accuracy": record["env"].get("guess")}))
-    if record["config"].get("test_images") == 0:  # `fit` can work without images
+    if "unfinished" in record or record["config"].get("test_images") == 0:  # `fit` can work without images
         return {}
     metrics = dict(flattened({"accuracy": None} | record["metrics"]))
     if "accuracy" not in metrics:
@@ -99,9 +99,9 @@ def group_of(record: Record, path: Path) -> Group:
     return Group(settings, list(map(str, record["changed"])), {seed: metrics}, {seed: path.parent}, {seed: record})
 
 
-def read_runs(folder: Path, since: float) -> Iterator[Group]:
-    """Every result.json under `folder`. A bad one is named and skipped."""
-    for name in sorted(glob.glob("**/result.json", root_dir=folder, recursive=True)):
+def read_runs(folder: Path, since: float, file: str) -> Iterator[Group]:
+    """Every record of this `file` name under `folder`. A bad one is named and skipped."""
+    for name in sorted(glob.glob(f"**/{file}", root_dir=folder, recursive=True)):
         try:
             if (folder / name).stat().st_mtime >= since:
                 yield group_of(read_record(folder / name), folder / name)
@@ -121,9 +121,14 @@ def mark_images(runs: list[Group]) -> None:
         run.settings["images_hash"] = mark or known.get(selection) or min(run.env("dataset_hash"), default=None)
 
 
-def read_groups(*folders: Path, since: float = 0) -> list[Group]:
+def last_written(folder: Path) -> float:
+    return max(path.stat().st_mtime for path in (folder / "result.json", folder / UNFINISHED) if path.exists())
+
+
+def read_groups(*folders: Path, since: float = 0, unfinished: bool = False) -> list[Group]:
     """The runs under these folders that ended after the time `since`. A seed counts once."""
-    runs = [run for folder in folders for run in read_runs(folder, since)]
+    files = ["result.json", UNFINISHED] if unfinished else ["result.json"]
+    runs = [run for folder in folders for file in files for run in read_runs(folder, since, file)]
     mark_images(runs)
     groups: dict[str, Group] = {}
     for run in runs:
@@ -131,7 +136,7 @@ def read_groups(*folders: Path, since: float = 0) -> list[Group]:
         (seed,) = run.folders
         if group is not run and seed in group.folders:
             twins = group.folders[seed], run.folders[seed]
-            older, newer = sorted(twins, key=lambda twin: (twin / "result.json").stat().st_mtime)
+            older, newer = sorted(twins, key=last_written)
             note(f"skipped: {older} has the settings and seed of the newer {newer}")
             if newer == group.folders[seed]:
                 continue

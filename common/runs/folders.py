@@ -18,7 +18,7 @@ from ..errors import Diverged, UserError, note, printable
 from ..files import file_hash, write_json
 from ..owned import free_name, is_ours
 from ..ranks import barrier, rank
-from ..records import FORMAT, Metrics, Record, metric_lines, read_record, warnings_of, weighted
+from ..records import FORMAT, UNFINISHED, Metrics, Record, metric_lines, read_record, warnings_of, weighted
 from ..settings import S
 from .environment import check_source, environment, source_hash
 from .keys import Key, experiment_of, folder_name, require_unchanged
@@ -147,11 +147,14 @@ def open_run(args: S, script: str, key: Key, tags: Iterable[Any] = ()) -> Iterat
             else:
                 reuse(run)
         run.started = time.monotonic()
+        if rank() == 0 and not (folder / "result.json").exists():
+            write_json(folder / UNFINISHED, record_of(run, {}) | {"unfinished": True})
         try:
             yield run
         except Diverged as error:  # that is a result too, or a report would flatter the method
             if rank() == 0 and not (folder / "result.json").exists():
                 write_json(folder / "result.json", record_of(run, {}) | {"diverged": str(error)})
+                (folder / UNFINISHED).unlink(missing_ok=True)
             raise
 
 
@@ -185,6 +188,7 @@ def finish(run: Run, metrics: Metrics) -> None:
         write_json(result, run.record)
         promote(run.folder, run.figures)
         run.checkpoint.unlink(missing_ok=True)
+        (run.folder / UNFINISHED).unlink(missing_ok=True)
         draw_figures(run)
     barrier()
 

@@ -58,6 +58,13 @@ def read_inputs(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
         raise UserError(f"{path} is damaged ({error}): delete it, and give the dataset") from None
 
 
+def dataset_of_run(folder: Path, name: str) -> Dataset:
+    """Read as the run read it. One of the first release gives only its `name`."""
+    flags = read_inputs(folder)[0] or {"dataset": name, "data": Path("data"), "skip_unreadable": False}
+    reading = Reading.of(Namespace(**flags))
+    return read(flags["dataset"], flags["data"], flags["skip_unreadable"], reading, trainable=False)
+
+
 def learned_by(folder: Path, config: dict[str, Any], data: Dataset) -> Learned:
     """The images that a run trained on. They are looked for in `data`, and then in the run's own dataset."""
     flags, hashes = read_inputs(folder)
@@ -69,8 +76,7 @@ def learned_by(folder: Path, config: dict[str, Any], data: Dataset) -> Learned:
     is_here = np.isin(hashes, np.concatenate([part.hashes for part in parts]))
     if not is_here.all() and flags["dataset"]:
         with suppress(UserError), redirect_stderr(io.StringIO()), no_downloads("it has moved"):
-            reading = Reading.of(Namespace(**flags))
-            parts += parts_of(read(flags["dataset"], flags["data"], flags["skip_unreadable"], reading, trainable=False))
+            parts += parts_of(dataset_of_run(folder, flags["dataset"]))
     return Learned(hashes, [part.take(torch.from_numpy(np.isin(part.hashes, hashes))) for part in parts])
 
 

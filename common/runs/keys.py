@@ -4,7 +4,6 @@ There is one rule: a run's key holds every setting that it reads, and a hash of 
 is how a declaration opts out.
 """
 
-import re
 from collections.abc import Iterable
 from dataclasses import MISSING, Field
 from pathlib import Path
@@ -15,7 +14,7 @@ import torch
 from ..data import Dataset, Images
 from ..data.resizing import SQUASH
 from ..errors import UserError, note
-from ..files import digest, file_hash
+from ..files import digest, file_hash, slug
 from ..flags import flag_name
 from ..methods import REGISTRY, borrowable, borrowed_settings, own_flags
 from ..model.backbones import frozen_resizing, weights_key
@@ -147,10 +146,6 @@ def file_hashes(args: Settings) -> dict[str, str]:
     values = {name: getattr(args, name) for name in args.usual if name not in fields_of(Settings)}
     files = {name: value for name, value in values.items() if isinstance(value, Path) and value.is_file()}
     return {f"{name}_hash": file_hash(file) for name, file in files.items()}
-
-
-def slug(word: Any) -> str:
-    return re.sub(r"[^\w+.]+", "_", str(word))[:32].lstrip(".")
 
 
 def experiment_of(script: str) -> str:

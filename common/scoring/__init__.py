@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import torch
@@ -12,7 +13,8 @@ from ..data.augment import eval_views
 from ..errors import Diverged
 from ..files import read_json
 from ..model import Classifier
-from ..train.batches import Feed
+from ..runs import Run
+from ..train import Feed, feed_for
 
 CPU_BYTES, GPU_BYTES = 256 << 20, 2 << 30  # what one batch's activations may take
 
@@ -58,6 +60,15 @@ def percent(hits: Tensor) -> float:
 
 def accuracy(model: Classifier, feed: Feed, ten_crop: bool = False) -> float:
     return percent(outputs_of(model, feed, ten_crop=ten_crop).argmax(1) == feed.images.labels)
+
+
+def validation(run: Run, model: Classifier, tests: list[Images]) -> Callable[[], dict[str, float]]:
+    """What `end_epoch` logs of the images that the run is scored on: nothing, unless they are held out for tuning."""
+    config = run.config
+    if not (config.get("val_fraction") or config.get("tune_fraction") or config.get("test_part") == "tune"):
+        return dict
+    feeds = [feed_for(model, images) for images in tests]
+    return lambda: {"val_accuracy": mean(accuracy(model, feed) for feed in feeds)}
 
 
 def group_members(images: Images, classes: list[str], groups: list[str]) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data import Images
+from ..data import Dataset, Images
 from ..data.augment import eval_views
 from ..errors import UserError
 from ..model import Classifier
@@ -45,10 +45,14 @@ def as_grid(model: Classifier, output: Any) -> Tensor | None:
 
 
 def as_map(model: Classifier, values: Tensor) -> Tensor | None:
-    """A value a position, [N, side, side], as image-sized maps whose peak is 1. None if they would show nothing."""
+    """A value a position, [N, side, side], as image-sized maps from 0 to 1. None if they would show nothing.
+
+    Each starts at its own lowest value. Deep in a network every position sees the whole image, so none is near zero.
+    """
     if not (values.amax((1, 2)) > values.amin((1, 2))).any():
         return None
     maps = F.interpolate(values[:, None], model.image_size, mode="bilinear")[:, 0]
+    maps = maps - maps.amin((1, 2), keepdim=True)
     return maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-30)
 
 
@@ -92,7 +96,7 @@ def activation_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
 def overlay(images: Tensor, maps: Tensor) -> Tensor:
     from matplotlib import colormaps
 
-    colours = torch.from_numpy(colormaps["turbo"](maps.cpu().numpy())[..., :3]).permute(0, 3, 1, 2)
+    colours = torch.from_numpy(colormaps["inferno"](maps.cpu().numpy())[..., :3]).permute(0, 3, 1, 2)
     return (images.cpu() + colours) / 2
 
 
@@ -105,3 +109,10 @@ def examples(model: Classifier, images: Images, seed: int, count: int = 8) -> tu
     chosen = model.as_input(images).take(order[:count])
     pixels = chosen.read(range(len(chosen)), model.spec["stored_size"])
     return eval_views(pixels, model.image_size)[0].to(model.device), chosen
+
+
+def captions_of(images: Images, data: Dataset) -> list[str]:
+    """Each image's group, or else its class."""
+    if images.groups is None:
+        return [data.classes[label] for label in images.labels]
+    return [data.groups[group] for group in images.groups]

@@ -35,6 +35,7 @@ class Learner(nn.Module):
         self.args = args
         self.model = method.build(spec)
         self.method = method
+        self.tally = method.tally
 
     def forward(self, images: Tensor) -> Outputs:
         own_features = self.model.features(shard(images))  # with one process, its shard is the whole batch
@@ -43,7 +44,12 @@ class Learner(nn.Module):
 
     def loss(self, outputs: Outputs, labels: Tensor, aligned: int | None = None) -> Tensor:
         """The whole loss on a labelled batch."""
-        return self.with_text(self.cross_entropy(outputs.logits, labels), outputs, labels, aligned)
+        return self.with_text(self.classification_loss(outputs.logits, labels), outputs, labels, aligned)
+
+    def classification_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The cross-entropy, which is logged with the accuracy."""
+        self.tally.count(logits, labels)
+        return self.tally.add("cross_entropy", self.cross_entropy(logits, labels))
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits.float(), labels, label_smoothing=self.args.label_smoothing)

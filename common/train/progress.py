@@ -65,11 +65,13 @@ class Progress:
         if self.board:
             for name in entry.keys() - {"epoch", "step"}:
                 self.board.add_scalar(name, entry[name], entry["step"])
-        self.bar.set_postfix_str(f"loss {entry['loss']:.4f}", refresh=False)
+        accuracies = [f"{name} {value:.1f}" for name, value in entry.items() if name.endswith("accuracy")]
+        summary = "  ".join([f"loss {entry['loss']:.4f}", *accuracies])
+        self.bar.set_postfix_str(summary, refresh=False)
         if self.bar.disable:
             seconds_a_step = (time.monotonic() - self.started) / max(1, entry["step"] - self.done)
             left = seconds_a_step * (self.steps - entry["step"])
-            note(f"epoch {entry['epoch']}/{self.epochs}  loss {entry['loss']:.4f}  {tqdm.format_interval(left)} left")
+            note(f"epoch {entry['epoch']}/{self.epochs}  {summary}  {tqdm.format_interval(left)} left")
 
     def close(self) -> None:
         self.bar.close()

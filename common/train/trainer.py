@@ -107,6 +107,7 @@ class Trainer:
         self.steps_done = saved["step"]
         self.log = saved["log"]  # an entry for each finished epoch
         self.epoch_loss = torch.tensor(saved["epoch_loss"], device=run.device)  # a sum, read once an epoch
+        learner.tally.restore(saved.get("tally", {}), run.device)
         self.take_step = make_step(run, learner, objective, self.optimizer, self.scaler, self.epoch_loss)
         self.save_if_due = paced(self.save)
 
@@ -147,10 +148,16 @@ class Trainer:
     def end_epoch(self, **measures: float) -> None:
         """Log the epoch, with any `measures` of the script's own, and save a checkpoint if one is due."""
         epoch = len(self.log)
+        loss = self.epoch_loss_so_far() / self.lengths[epoch]
+        means = self.learner.tally.take_means(self.lengths[epoch])
+        unnamed = loss - sum(mean for name, mean in means.items() if name != "train_accuracy")
+        if abs(unnamed) > 1e-3 * abs(loss):  # of a method that names no term, or one that weights the cross-entropy
+            means["other_terms"] = unnamed
         entry = {
             "epoch": epoch + 1,
             "step": self.steps_done,
-            "loss": self.epoch_loss_so_far() / self.lengths[epoch],
+            "loss": loss,
+            **means,
             "lr": self.rate_at(self.steps_done - 1),
             **measures,
             "seconds": round(time.monotonic() - self.run.started, 1),
@@ -163,6 +170,7 @@ class Trainer:
 
     def save(self) -> None:
         progress = {"step": self.steps_done, "epoch_loss": self.epoch_loss_so_far(), "log": self.log}
+        progress["tally"] = self.learner.tally.read()
         save_checkpoint(self.run, self.learner, self.optimizer, self.scaler, self.state, progress)
 
     def stop_if_asked(self) -> None:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from common import plots, report
 from common.commands.report import main
@@ -197,7 +196,12 @@ def test_a_bad_record_is_named_and_skipped(write, tmp_path, capsys, damage, mess
 
 
 @pytest.mark.parametrize(
-    "argv, message", [([], "no finished runs"), (["table5"], "one of: claims, cells, table1"), (["figure5"], "no finished runs")]
+    "argv, message",
+    [
+        ([], "no finished runs"),
+        (["table5"], "one of: claims, cells, curves, table1"),
+        (["figure5"], "no finished runs"),
+    ],
 )
 def test_bad_arguments(printed, argv, message):
     with pytest.raises(UserError, match=message):
@@ -236,21 +240,10 @@ def test_figures_plot_the_mean_of_every_method(write, printed, monkeypatch):
     write(80.0, 0, "pgd", {"robust": {"2": 30.0}}, method="later", preset="small")
     write(80.0, 0, "pgd", {"robust": {"2": 30.0}}, text_control="random")
     printed("figure5", "figure6", "figure7")
-    assert list(calls["curves"]) == ["exlg, n=2", "later, n=1 [1]"]
-    assert list(calls["curves"]["exlg, n=2"].items()) == [("0", 90.5), ("0.5", 70), ("2", 40), ("16", 10.5)]
-    np.testing.assert_allclose(np.nan_to_num(calls["heat_maps"]["exlg, n=2"][0]), np.tril(matrices.mean(0)))
-    assert calls["bars"] == {"exlg, n=2": {"plasticity": 80, "stability": 20.5, "tradeoff": 30}}
-
-
-def test_a_figure_stacks_the_runs_pictures_and_a_missing_one_does_not_stop_it(write, printed, tmp_path):
-    for method, colour in ("baseline", "red"), ("exlg", "blue"):
-        record = write(70.0, 0, "shortcut", dataset="celeba", method=method)
-        Image.new("RGB", (400, 100), colour).save(record.with_name("gradcam.png"))
-    with pytest.raises(UserError, match=r"scripts/figure8\.sh"):
-        printed("figure8", "figure3")
-    pixels = np.array(Image.open(tmp_path / "figures/figure3.png").convert("RGB"))
-    red, blue = ((pixels == colour).all(2).nonzero()[0] for colour in ([255, 0, 0], [0, 0, 255]))
-    assert red.max() < blue.min()
+    assert list(calls["curves"]) == ["ExLG", "later"]
+    assert list(calls["curves"]["ExLG"].items()) == [("0", 90.5), ("0.5", 70), ("2", 40), ("16", 10.5)]
+    np.testing.assert_allclose(np.nan_to_num(calls["heat_maps"]["ExLG"][0]), np.tril(matrices.mean(0)))
+    assert calls["bars"] == {"ExLG": {"plasticity": 80, "stability": 20.5, "tradeoff": 30}}
 
 
 def test_a_figure_is_also_a_pdf_and_marks_a_run_at_chance(write, printed, tmp_path, monkeypatch):
@@ -261,8 +254,10 @@ def test_a_figure_is_also_a_pdf_and_marks_a_run_at_chance(write, printed, tmp_pa
     assert printed("figure5") == f"{tmp_path}/figures/figure5.png\n"
     pdf = (tmp_path / "figures/figure5.pdf").read_bytes()
     assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
-    _, lines, _, title = calls[-1]
-    assert list(lines) == [f"{AWKWARD}, n=1 [1]", "bridge, n=1"] and "[1] run1 is at chance level" in title
+    (_, _, _, in_pdf), (_, lines, _, title) = calls
+    assert list(lines) == [AWKWARD, "bridge"] and "run1 is at chance level" in title and not in_pdf
+    with pytest.raises(UserError, match=r"scripts/figure8\.sh"):
+        printed("figure8", "figure5")
 
 
 def bold(latex):

@@ -22,7 +22,7 @@ def test_the_first_map_finds_the_one_busy_corner_and_none_is_blank(backbone):
     maps = list(activation_maps(model, images).values())
     assert maps[0][:, 12:36, 60:84].mean() > 1.5 * maps[0][:, 60:84, 12:36].mean()
     for values in [*maps, grad_cam(model, images)[0]]:
-        assert values.shape == (2, 96, 96) and (values.amax((1, 2)) - values.amin((1, 2)) > 0.01).all()
+        assert values.shape == (2, 96, 96) and (values.amax((1, 2)) - values.amin((1, 2)) > 0.999).all()
 
 
 @pytest.mark.parametrize("backbone", ["hiera_tiny_224", "pit_ti_224", "coat_lite_tiny"])

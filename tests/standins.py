@@ -45,7 +45,8 @@ def picture(name, seed, size=16):
     noise = np.random.default_rng(zlib.crc32(f"{name} {seed}".encode()))
     y, x = np.mgrid[:size, :size] / size
     stripes = np.sin(2 * np.pi * (look.integers(4) * x + look.integers(1, 4) * y))[..., None]
-    pixels = look.uniform(50, 205, 3) + 40 * stripes + noise.normal(0, 12, (size, size, 3))  # less would be copies
+    pixels = look.uniform(50, 205, 3) + 40 * stripes + noise.normal(0, 8, (size, size, 3))
+    pixels[0] += noise.choice([-50, 50], (size, 1))  # so that no two are copies of one picture
     return pixels.clip(0, 255).astype(np.uint8)
 
 

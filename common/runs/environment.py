@@ -39,7 +39,7 @@ def as_in_checkout(source: str) -> str:
 
 def check_source(made_by: str | None, source: str, action: str, folder: Path) -> None:
     if made_by != source:
-        remedy = f"the {folder.parent.name} command with --overwrite starts it again"
+        remedy = f"`{folder.parent.name} --overwrite` starts it again"
         note(f"{action} {folder}, which another version of the code made: {remedy}")
 
 

@@ -22,6 +22,7 @@ from ..settings import S, Settings, fields_of, replaced
 from ..text.hub import local_hash
 
 CONTROLS = ("text_control", "lm_rand")
+MODELS = ("lm", "concept_lm", "backbone")
 
 
 class Key(NamedTuple):
@@ -166,5 +167,5 @@ def require_unchanged(then: dict[str, Any], now: dict[str, Any], folder: Path) -
     for key, value in then.items():
         if value != now.get(key):
             name = key.removesuffix("_hash")
-            what = described.get(name, f"what {flag_name(name)} names")
+            what = described.get(name, f"the {flag_name(name)} {'folder' if name in MODELS else 'file'}")
             raise UserError(f"{what} changed after {folder} was made: --overwrite runs it again, or give another --out")

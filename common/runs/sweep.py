@@ -124,7 +124,7 @@ def time_left(seconds: list[float], jobs_left: int, at_once: int) -> str:
     """From the `seconds` of the jobs that have ended."""
     if not seconds:
         return ""
-    return f", {tqdm.format_interval(mean(seconds) * math.ceil(jobs_left / at_once))} left"
+    return f"{tqdm.format_interval(mean(seconds) * math.ceil(jobs_left / at_once))} left: "
 
 
 def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | None, later: int = 0) -> list[Command]:
@@ -147,7 +147,7 @@ def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | N
                 left = time_left(seconds, len(waiting) + later, at_once)
                 command, slot = waiting.pop(0), slots.pop(0)
                 log = logs and logs / f"{digest(command)}.log"
-                place = f"[{len(commands) - len(waiting)}/{len(commands)}{left}] {shlex.join(command)}"
+                place = f"[{len(commands) - len(waiting)}/{len(commands)}] {left}{shlex.join(command)}"
                 note(f"{place} > {log}" if log else place)
                 running[forked(partial(execute, command, slot, log))] = command, slot, log, time.monotonic()
             wait([process.sentinel for process in running], timeout=0.1)

@@ -42,7 +42,7 @@ def test_a_slip_suggests_the_nearest_name(slip, nearest, experiment, capsys):
 
 
 def test_hours_of_short_runs_are_announced_before_the_first(monkeypatch, capsys):
-    monkeypatch.setattr(compare, "outcome", lambda *_: exit())
+    monkeypatch.setattr(compare, "run_to_end", lambda *_, **__: exit())
     with pytest.raises(SystemExit):
         compare.main(["digits", "--no-pretrained", "--methods", "exlg", "--seeds", "1000", "--device", "cpu"])
     assert "hours on this CPU" in capsys.readouterr().err

@@ -125,7 +125,9 @@ def test_a_steps_loss_is_algorithm_1(make_learner):
     labels, guess = torch.randint(10, (2, 4))
     guesses = torch.stack([guess, guess.masked_fill(torch.arange(4) > 0, IGNORE)], 1)  # only the first is sure
     outputs, gaussian = Outputs(logits, embeddings, embeddings), learner.method.gaussian
-    loss = exp_da.step_loss(outputs, taught, labels, guesses, args=args, learner=learner, teacher=lambda x: x)
+    teacher = torch.nn.Identity()
+    teacher.image_size = taught.shape[-1]
+    loss = exp_da.step_loss(outputs, taught, labels, guesses, args=args, learner=learner, teacher=teacher)
 
     expected = 0
     for view in slice(0, 4), slice(4, 8):

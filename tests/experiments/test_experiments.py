@@ -153,7 +153,7 @@ def test_masked_accuracy_chooses_only_among_the_shared_classes(monkeypatch):
     images = from_pixels(np.zeros((2, 3, 1, 1), np.uint8), [0, 1])
     monkeypatch.setattr(exp_ood, "feed_for", lambda *_: None)
     monkeypatch.setattr(exp_ood, "outputs_of", lambda *_: torch.tensor([[2.0, 1, 0], [0, 1, 9]]))
-    result = exp_ood.score(None, images, {"set": images}, outliers=[])["ood"]["set"]
+    result = exp_ood.score(None, images, exp_ood.TestSets({"set": images}, [], [], True))["ood"]["set"]
     assert (result["accuracy"], result["masked_accuracy"]) == (50, 100)
 
 

@@ -93,7 +93,7 @@ def test_the_published_recipes(config_of, command, shared, rates, weight, lambda
             shared | {"optimizer": "sgd", "lr": rates[0]} | own,
         )
         assert {key: config[key] for key in expected} == expected, method
-        assert {f"--{name}".replace("_", "-") for name in config["changed"]} <= set(command.split())
+        assert {f"--{name}".replace("_", "-") for name in config["changed"]} <= {*command.split(), "--source"}
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_renamed_groups_stop_reuse_unless_the_record_predates_the_check(experime
     run = experiment(grouped(tmp_path, "day", "night"))
     with pytest.raises(UserError, match="groups or domains changed"):
         experiment(grouped(tmp_path, "indoors", "outdoors"))
-    del run.record["config"]["names_hash"]
+    del run.record["inputs"]["names_hash"]
     (run.folder / "result.json").write_text(json.dumps(run.record))
     assert experiment(grouped(tmp_path, "day", "night")).record == run.record
 
@@ -146,7 +146,7 @@ def test_every_file_follows_the_umask_and_survives_damage(experiment, tmp_path, 
 def test_a_users_archive_that_is_cut_short_is_named_and_kept(tmp_path):
     archive = Path(shutil.make_archive(tmp_path / "data/cifar-10-python", "gztar", standins.write_cifar10(tmp_path)))
     archive.write_bytes(archive.read_bytes()[:2000])
-    with pytest.raises(UserError, match=r"cifar-10-python\.tar\.gz is cut short.*remove it"):
+    with pytest.raises(UserError, match=r"cifar-10-python\.tar\.gz is cut short.*replace it"):
         load("cifar10", tmp_path / "data")
     assert list(archive.parent.iterdir()) == [archive]
 

@@ -83,7 +83,7 @@ def test_a_copied_script_has_runs_of_its_own_and_notices_edits(experiment, tmp_p
     main(flags)
     assert "another version of the code" in capsys.readouterr().err
     (tmp_path / "noise.txt").write_text("2")
-    with pytest.raises(UserError, match="--noise names changed"):
+    with pytest.raises(UserError, match="the --noise file changed"):
         main(flags)
 
 

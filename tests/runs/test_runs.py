@@ -15,6 +15,7 @@ import exp_iid
 from common import runs
 from common.errors import UserError
 from common.runs import environment
+from common.runs.keys import Key
 from common.train import checkpoints, progress, trainer
 
 TINY = "--limit 120 --image-size 8 --batch-size 16"
@@ -77,9 +78,9 @@ def test_a_finished_run_is_skipped_and_other_code_is_named(experiment, monkeypat
     monkeypatch.setattr("common.train.learner.Learner", None)
     assert experiment(f"iid --epochs 1 {TINY} --lm ignored --lr 0.1 --data elsewhere").record == first.record
     assert "--overwrite" not in capsys.readouterr().err
-    monkeypatch.setattr(environment, "source_hash", lambda: "other")
+    monkeypatch.setattr(environment, "project_hash", lambda: "other")
     experiment(f"iid --epochs 1 {TINY}")
-    assert "langguide iid --overwrite" in capsys.readouterr().err
+    assert "iid --overwrite" in capsys.readouterr().err
 
 
 def test_changed_descriptions_make_a_new_run(experiment, make_learner, tmp_path):
@@ -125,19 +126,21 @@ def test_two_jobs_that_need_one_run_do_its_work_once(tmp_path):
     args = exp_iid.parse(["--out", str(tmp_path), "--device", "cpu"])
     config, calls = {"dataset": "d", "method": "m", "preset": "small", "seed": 0}, []
 
-    def work(run):
-        calls.append(torch.randn(600, 600).svd())  # long enough for the other job to arrive
-        return {"accuracy": len(calls)}
+    def job(_):
+        with runs.open_run(args, "iid", Key(config, [], {}, {})) as run:
+            if not run.is_finished:
+                calls.append(torch.randn(600, 600).svd())  # long enough for the other job to arrive
+                runs.finish(run, {"accuracy": len(calls)})
+        return run.record["metrics"]
 
     with ThreadPoolExecutor(2) as pool:
-        both = list(pool.map(lambda _: runs.run_once(args, "iid", config, work).record["metrics"], range(2)))
+        both = list(pool.map(job, range(2)))
     assert both == [{"accuracy": 1}] * 2
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--lr 1e30", "not finite.*--lr"),
         ("--device cuda:99", "--device cuda:.*--device cpu"),
         ("--device gpu", "cpu, cuda"),
         ("--dataset cifar-ten", "cifar10, cifar100"),

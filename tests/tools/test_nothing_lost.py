@@ -67,7 +67,7 @@ def test_a_record_names_a_language_model_only_if_it_was_used_and_notices_a_new_o
     assert "lm" not in fit_run("photos --lm gpt2-large")[1]["config"]
     command = "--classes cat dog --backbone resnet18 --lm ./lm"
     write_lm("bert", "lm", seed=0)
-    assert "lm_hash" in fit_run(command)[1]["config"]
+    assert "lm_hash" in fit_run(command)[1]["inputs"]
     write_lm("bert", "lm", seed=1)
     with pytest.raises(UserError, match="--lm folder changed"):
         fit_run(command)

@@ -79,21 +79,18 @@ def rehearse(experiment, monkeypatch, blank_figures):
     """Runs a command on `meta`, and returns how many training steps it took."""
     strict = StrictDevice()
     set_rate = trainer.set_rate
-    require_finite = trainer.require_finite
-    batch_size = scoring.batch_size
     autocast = torch.autocast
 
     def start_step(*args):
         strict.stepping, strict.steps = True, strict.steps + 1
         set_rate(*args)
 
-    def end_epoch(*args):
-        strict.stepping = False
-        return require_finite(*args)
+    def between_steps(function):
+        def call(*args, **options):
+            strict.stepping = False
+            return function(*args, **options)
 
-    def start_scoring(*args, **options):
-        strict.stepping = False
-        return batch_size(*args, **options)
+        return call
 
     def run(command):
         with pytest.raises(SystemExit):  # or text and features would be computed on `meta`, and cached
@@ -103,8 +100,9 @@ def rehearse(experiment, monkeypatch, blank_figures):
         with monkeypatch.context() as patch, strict:
             patch.setattr(devices, "DEVICES", "meta")
             patch.setattr(trainer, "set_rate", start_step)
-            patch.setattr(trainer, "require_finite", end_epoch)
-            patch.setattr(scoring, "batch_size", start_scoring)
+            patch.setattr(trainer, "require_finite", between_steps(trainer.require_finite))
+            patch.setattr(trainer, "update_bn", between_steps(trainer.update_bn))
+            patch.setattr(scoring, "batch_size", between_steps(scoring.batch_size))
             patch.setattr(losses, "_obstacle", lambda device: None)  # the op has shapes for `meta`
             patch.setattr(torch, "Generator", DeviceGenerator)
             patch.setattr(torch, "autocast", lambda kind, *args, **options: autocast("cpu", *args, **options))

@@ -379,12 +379,13 @@ def learn(
         for epoch, done in trainer.epochs():
             if unlabelled and done == 0:  # otherwise the checkpoint had this epoch's
                 pseudo.copy_(pseudo_labels(outputs_of(model, unlabelled), args.pseudo_threshold))
-            for batch in batches(epoch, done):
-                trainer.step(*batch)
-
             measures = {}
             if unlabelled:
                 measures["pseudo_label_accuracy"] = percent(pseudo[:, 0].cpu() == problem.unlabelled.labels)
+
+            for batch in batches(epoch, done):
+                trainer.step(*batch)
+
             if is_scored(epoch, len(lengths), args.evaluations):
                 trainer.refit_statistics(batches(0))
                 for index, feed in enumerate(tests.values()):

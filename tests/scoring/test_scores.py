@@ -107,7 +107,7 @@ def test_guessing_is_naming_the_largest_class(experiment, capsys):
 
 def test_a_run_that_diverges_leaves_a_record_and_is_tried_again(experiment, tmp_path):
     for _ in range(2):
-        with pytest.raises(Diverged, match="not finite.*--lr"):
+        with pytest.raises(Diverged, match=r"not finite.*--lr"):
             experiment("iid --epochs 2 --image-size 8 --limit 200 --lr 1e9")
     (path,) = tmp_path.glob("runs/iid/*/result.json")
     assert "not finite" in read_record(path)["diverged"]

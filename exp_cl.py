@@ -296,11 +296,11 @@ def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: li
                 trainer.step(images, new_images, labels, stored_logits)
                 offered += len(new_images)
 
+            measures = validate() if validate else {}  # with BatchNorm's statistics as they are, like the test
             if (epoch + 1) % args.epochs == 0:  # the task's last epoch
                 scores[:, task] = task_accuracies(model, tests)
-                trainer.end_epoch(accuracy=scores[0, task].mean().item(), **validate())
-            else:
-                trainer.end_epoch(**validate())
+                measures["accuracy"] = scores[0, task].mean().item()
+            trainer.end_epoch(**measures)
     return scores
 
 

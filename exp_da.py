@@ -375,7 +375,7 @@ def learn(
             labelled_views = views[: args.views * args.batch_size]
             yield views, labelled_views, *targets
 
-    with training(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
+    with training(run, learner, objective=objective, lengths=lengths, state=state, validate=validate) as trainer:
         for epoch, done in trainer.epochs():
             if unlabelled and done == 0:  # otherwise the checkpoint had this epoch's
                 pseudo.copy_(pseudo_labels(outputs_of(model, unlabelled), args.pseudo_threshold))
@@ -392,7 +392,7 @@ def learn(
                     scores[index] = accuracy(model, feed, args.ten_crop)
                 best.clamp_(min=scores.mean())
                 measures["accuracy"] = scores.mean().item()
-            trainer.end_epoch(**measures, **validate())
+            trainer.end_epoch(**measures)
 
     best_name = "best_validation_accuracy" if args.val_fraction else "best_test_accuracy"
     return {"accuracy": scores.mean().item(), "targets": dict(zip(tests, scores.tolist())), best_name: best.item()}

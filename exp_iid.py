@@ -143,11 +143,11 @@ def learn(run: Run, learner: Learner, train: Images, test: Images) -> None:
         for images, labels in feed.batches(order[done:]):
             yield augment(images, args.augment, args.image_size, run.device_generator), labels
 
-    with training(run, learner, objective=learner.loss, lengths=lengths) as trainer:
+    with training(run, learner, objective=learner.loss, lengths=lengths, validate=validate) as trainer:
         for epoch, done in trainer.epochs():
             for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
-            trainer.end_epoch(**validate())
+            trainer.end_epoch()
         trainer.refit_statistics(batches(args.epochs))
 
 

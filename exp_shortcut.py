@@ -142,11 +142,11 @@ def learn(run: Run[Shortcut], learner: Learner, train: Images, test: Images) -> 
                 images = tint(images, colours[labels])
             yield images, labels
 
-    with training(run, learner, objective=learner.loss, lengths=lengths) as trainer:
+    with training(run, learner, objective=learner.loss, lengths=lengths, validate=validate) as trainer:
         for epoch, done in trainer.epochs():
             for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
-            trainer.end_epoch(**validate())
+            trainer.end_epoch()
         trainer.refit_statistics(batches(args.epochs))
 
 

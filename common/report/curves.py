@@ -49,18 +49,23 @@ def quantities(series: dict[str, list[Log]]) -> list[str]:
 
 def draw_panel(axes: Any, name: str, series: dict[str, list[Log]]) -> None:
     lowest = np.inf
+    highest = -np.inf
     for (label, logs), style in zip(series.items(), plots.line_styles(series)):
         epochs, middle, low, high = band(logs, name)
         axes.plot(epochs, middle, **style, markersize=3, markevery=max(1, len(epochs) // 12), label=label)
         axes.fill_between(epochs, low, high, color=style["color"], alpha=0.2, linewidth=0)
         lowest = min([lowest, *low])
+        highest = max([highest, *high])
     words = name.replace("_", " ").replace("val ", "held-out ").replace("train ", "training ")
     axes.set_xlabel("epoch")
     axes.locator_params(axis="x", integer=True)
     if name.endswith("accuracy"):
         axes.set(ylabel=f"{words} (%)", ylim=(0, 102))
     else:
-        axes.set(ylabel=words, yscale="log" if lowest > 0 else "linear")
+        axes.set_ylabel(words)
+        if 0 < 20 * lowest < highest:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
 
 
 def draw(path: Path, series: dict[str, list[Log]], title: str) -> None:
@@ -88,7 +93,7 @@ def series_of(rows: list[Row]) -> dict[str, list[Log]]:
 def draw_curves(folders: list[Path], out: Path) -> list[Path]:
     """A PNG and a PDF for each experiment, dataset and preset. Returns the PNGs."""
     groups = read_groups(*folders, unfinished=True)
-    figures = {" ".join(filter(None, key)): series_of(rows) for key, rows in sections(groups).items()}
+    figures = {", ".join(filter(None, key)): series_of(rows) for key, rows in sections(groups).items()}
     described = {folder for group in groups for folder in group.folders.values()}
     for folder in folders:  # an unfinished run of an earlier release says nothing of itself
         for name in sorted(glob.glob("**/log.jsonl", root_dir=folder, recursive=True)):
@@ -99,7 +104,7 @@ def draw_curves(folders: list[Path], out: Path) -> list[Path]:
     paths = []
     for title, series in figures.items():
         if series:
-            stem = "-".join(map(slug, ["curves", *title.split()]))
+            stem = "-".join(map(slug, ["curves", *title.split(", ")]))
             with own_file(out / "figures" / f"{stem}.pdf") as path:
                 draw(path, series, title="")
             with own_file(out / "figures" / f"{stem}.png") as path:

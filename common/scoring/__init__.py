@@ -62,11 +62,11 @@ def accuracy(model: Classifier, feed: Feed, ten_crop: bool = False) -> float:
     return percent(outputs_of(model, feed, ten_crop=ten_crop).argmax(1) == feed.images.labels)
 
 
-def validation(run: Run, model: Classifier, tests: list[Images]) -> Callable[[], dict[str, float]]:
-    """What `end_epoch` logs of the images that the run is scored on: nothing, unless they are held out for tuning."""
+def validation(run: Run, model: Classifier, tests: list[Images]) -> Callable[[], dict[str, float]] | None:
+    """What `training` logs of the images that the run is scored on: nothing, unless they are held out for tuning."""
     config = run.config
     if not (config.get("val_fraction") or config.get("tune_fraction") or config.get("test_part") == "tune"):
-        return dict
+        return None
     feeds = [feed_for(model, images) for images in tests]
     return lambda: {"val_accuracy": mean(accuracy(model, feed) for feed in feeds)}
 

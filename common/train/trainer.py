@@ -10,6 +10,7 @@ with training(run, learner, objective=learner.loss, lengths=[steps] * epochs) as
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -33,7 +34,9 @@ from .optimizer import SCHEDULES, make_optimizer, set_rate
 from .progress import Progress, warn_if_slow
 
 Objective = Callable[..., Tensor]  # from the learner's outputs and the rest of a batch to the loss
+Validate = Callable[[], dict[str, float]]
 STATISTICS_BATCHES = 20
+RECENT_BATCHES = 4  # enough for a curve
 
 
 def across_ranks(learner: Learner, device: torch.device) -> nn.Module:
@@ -93,6 +96,7 @@ class Trainer:
         objective: Objective,
         lengths: list[int],
         state: dict[str, Tensor],
+        validate: Validate | None,
     ) -> None:
         self.run = run
         self.learner = learner
@@ -100,6 +104,9 @@ class Trainer:
         self.state = state
         self.signals: list[int] = []  # from a scheduler, which asks the run to stop
         self.all_steps = sum(lengths)
+        self.is_short = self.all_steps <= SHORT_RUN and not run.args.freeze
+        self.validate = validate
+        self.recent: deque[Tensor] = deque(maxlen=RECENT_BATCHES if validate and self.is_short else 0)
         self.optimizer = make_optimizer(run.args, learner)
         self.scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == torch.float16)
 
@@ -128,19 +135,34 @@ class Trainer:
         """One update, on the loss `objective(learner(images), *rest)`."""
         set_rate(self.optimizer, self.rate_at(self.steps_done))
         self.take_step(images, *rest)
+        self.recent.append(images)
         self.steps_done += 1
         self.progress.bar.update()
         self.stop_if_asked()
 
-    def refit_statistics(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
+    def refit_statistics(self, batches: Iterable[Any]) -> None:
         """Call this before scoring, with batches as `step` gets them. It changes only a short run.
 
         BatchNorm's running statistics trail the weights. In a short run they are still those of its first steps.
         """
-        if self.all_steps > SHORT_RUN or self.run.args.freeze:
-            return
-        with autocast(self.run.device, self.run.precision):
-            update_bn(islice(batches, STATISTICS_BATCHES), self.learner.model)
+        if self.is_short:
+            with autocast(self.run.device, self.run.precision):
+                update_bn(islice(batches, STATISTICS_BATCHES), self.learner.model)
+
+    def validation_scores(self) -> dict[str, float]:
+        """A short run is scored with the statistics of its latest batches, and then gets its own back."""
+        if not self.validate:
+            return {}
+        if not self.recent:
+            return self.validate()
+        buffers = list(self.learner.model.buffers())
+        kept = [buffer.clone() for buffer in buffers]
+        with torch.random.fork_rng([self.run.device] if self.run.device.type == "cuda" else []):  # for dropout
+            self.refit_statistics(self.recent)
+        scores = self.validate()
+        for buffer, before in zip(buffers, kept):
+            buffer.copy_(before)
+        return scores
 
     def epoch_loss_so_far(self) -> float:
         return require_finite(self.epoch_loss, self.steps_done, self.run.args)
@@ -160,6 +182,7 @@ class Trainer:
             **means,
             "lr": self.rate_at(self.steps_done - 1),
             **measures,
+            **self.validation_scores(),
             "seconds": round(time.monotonic() - self.run.started, 1),
         }
         self.log.append(entry)
@@ -187,16 +210,17 @@ def training(
     objective: Objective,
     lengths: list[int],
     state: dict[str, Tensor] | None = None,
+    validate: Validate | None = None,
 ) -> Iterator[Trainer]:
     """A trainer for `lengths[epoch]` steps an epoch. The model is saved when the block ends.
 
     The tensors in `state` are checkpointed, and restored in place. A step's arguments must be tensors, and
     `objective` must keep no state on the host, so that the step can be replayed as a CUDA graph.
-    A scheduler's signal saves a checkpoint, and ends the program.
+    What `validate` returns is logged after each epoch. A scheduler's signal saves a checkpoint, and ends the program.
     """
     run.env["loss_backend"] = learner.loss_backend
     run.env["precision"] = precision_name(run.precision)
-    trainer = Trainer(run, learner, objective, lengths, state or {})
+    trainer = Trainer(run, learner, objective, lengths, state or {}, validate)
     with stop_signals() as signals, closing(trainer.progress):
         trainer.signals = signals
         yield trainer

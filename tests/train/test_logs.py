@@ -52,8 +52,13 @@ def test_the_accuracies_are_those_of_the_batches_and_of_the_held_out_images(expe
     assert log_of(run)[1]["train_accuracy"] == pytest.approx(percent(torch.cat(hits[4:])))
     assert log_of(run)[1]["val_accuracy"] == run.record["metrics"]["accuracy"]
 
-    monkeypatch.setattr(exp_iid, "validation", lambda *_: dict)
-    unwatched = experiment(f"iid {TINY} --val-fraction 0.2", out="unwatched")
+
+def test_a_short_runs_curve_is_near_its_score_and_changes_no_weight(experiment, blank_figures, monkeypatch):
+    command = "iid --method imlg --imlg one-token --epochs 2 --image-size 8 --limit 400 --val-fraction 0.2"  # dropout
+    run = experiment(command)
+    assert log_of(run)[1]["val_accuracy"] == pytest.approx(run.record["metrics"]["accuracy"], abs=6)
+    monkeypatch.setattr(exp_iid, "validation", lambda *_: None)
+    unwatched = experiment(command, out="unwatched")
     torch.testing.assert_close(*(load_file(x.folder / "model.safetensors") for x in (run, unwatched)), rtol=0, atol=0)
 
 

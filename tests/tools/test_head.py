@@ -248,3 +248,17 @@ def test_a_class_that_has_only_text_is_not_turned_away():
         new = F.normalize(world.tested[world.truth == 0] + shared)
         refused.append(((new @ landmarks.T).amax(1) < threshold).float().mean())
     assert sum(refused) / 10 < 0.07
+
+
+@pytest.mark.parametrize("each", [0, 1])
+@pytest.mark.parametrize("counts", [[270, *[3] * 9], [300, *[0] * 9], [60] * 5 + [0] * 5])
+def test_unlabelled_images_of_few_classes_do_no_harm(each, counts):
+    changes = []
+    for world in map(World, range(4)):
+        known = world.images(each)
+        labels = torch.arange(CLASSES).repeat_interleave(torch.tensor(counts))
+        pile, again = (world.centres[labels] + 1.5 * world.noise(len(labels)) for _ in range(2))
+        plain, helped = (fit_head(*known, world.text, unlabelled=x) for x in (None, pile))
+        on_the_pile = [100 * (head(again).argmax(1) == labels).float().mean() for head in (plain, helped)]
+        changes.append([world.accuracy(helped) - world.accuracy(plain), on_the_pile[1] - on_the_pile[0]])
+    assert torch.tensor(changes).mean(0).min() > -2

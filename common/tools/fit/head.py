@@ -15,7 +15,9 @@ Array = Tensor | np.ndarray
 TEXT_SCALE = 100.0  # of cosines, as in CLIP
 ROUNDS = 10  # of clustering
 WHITENING = 0.02  # directions with more than this share of the variance are damped
-MIX = 0.3  # the share of the final head that is the one from before clustering
+CLUSTERED = 0.7  # the most of the final head that comes from clustering
+UNEVEN, EVEN = 0.5, 0.9  # that share grows from nothing to the most between these values of `evenness`
+MOST_LOST = 0.03  # of the accuracy that the head from before clustering expects
 
 
 class Head(NamedTuple):
@@ -24,6 +26,7 @@ class Head(NamedTuple):
     weight: Tensor  # for L2-normalised features
     bias: Tensor
     text_weight: float = 0.0  # what the text's cosines earned, on the scale of one-hot labels
+    clustered: float = 0.0  # the share of it that unlabelled images gave
 
     def __call__(self, features: Array) -> Tensor:
         rows = F.normalize(as_tensor("features", features).to(self.weight), dim=-1)
@@ -55,6 +58,43 @@ def soft_labels(features: Tensor, known: Tensor, scores: Tensor) -> Tensor:
         targets[: len(known)] = known
         clusters = standardised(points @ F.normalize(targets.T @ points).T)
     return targets
+
+
+def evenness(labels: Tensor, classes: int) -> float:
+    """1 where all classes are equally common, and 0 where there is only one."""
+    shares = labels.bincount() / len(labels)
+    effective_classes = 1 / shares.square().sum().item()
+    return (effective_classes - 1) / (classes - 1)
+
+
+def affordable_share(logits: Tensor, others: Tensor, most: float) -> float:
+    """How far `logits` may move towards `others`, up to `most`, for an expected cost of MOST_LOST or less."""
+    belief = (logits + logits.softmax(1).mean(0).log()).softmax(1)  # which allows for how common each class seems
+
+    def expected_accuracy(share: float) -> float:
+        return belief.gather(1, logits.lerp(others, share).argmax(1, keepdim=True)).mean().item()
+
+    least = expected_accuracy(0) - MOST_LOST
+    return next(share for share in torch.linspace(most, 0, 8).tolist() if expected_accuracy(share) >= least)
+
+
+def with_unlabelled(head: Head, examples: Examples, pile: Tensor) -> Head:
+    """k-means looks for a cluster for every class, and so cuts a common class up among the rare ones.
+
+    It is therefore trusted only as far as `head` finds the classes of the `pile` to be equally common.
+    """
+    found = evenness(head(pile).argmax(1), examples.classes)
+    share = CLUSTERED * min(1.0, (found - UNEVEN) / (EVEN - UNEVEN))
+    if share <= 0:
+        return head
+    every = torch.cat([examples.features, pile])
+    scores = F.linear(every, head.weight)
+    is_labelled = len(examples.labels.unique()) > 1
+    scores += head.bias if is_labelled else -scores.mean(0)  # text favours some classes on every image
+    targets = soft_labels(every, one_hot(examples.labels, examples.classes), scores)
+    second = regressed(every, targets, examples.text, penalties=[1.0])
+    share = affordable_share(head(pile), second(pile), share)
+    return Head(head.weight.lerp(second.weight, share), head.bias.lerp(second.bias, share), head.text_weight, share)
 
 
 def as_tensor(name: str, values: Array) -> Tensor:
@@ -134,23 +174,18 @@ def fit_head(
 ) -> Head:
     """A classifier from `features` [N, width] and their `labels` [N], on the CPU. N may be 0 if there is `text`.
 
-    `text` [classes, width] has a vector for each class in the features' space, and `unlabelled` has more features.
-    The head is blind to the directions in the rows of `ignore`. Rows that share one of the `units` [N], such as a
-    patient, count as one example. With labels of fewer than two classes, logits are cosines times `text_scale`.
+    `text` [classes, width] has a vector for each class in the features' space, and `unlabelled` has more features,
+    which are used if there are at least as many as classes. The head is blind to the directions in the rows of
+    `ignore`. Rows that share one of the `units` [N], such as a patient, count as one example. With labels of fewer than
+    two classes, logits are cosines times `text_scale`.
     """
     examples, blind = examples_of(features, labels, text, ignore=ignore, text_scale=text_scale, units=units)
-    is_labelled = len(examples.labels.unique()) > 1
-    if is_labelled or examples.text is None:
+    if len(examples.labels.unique()) > 1 or examples.text is None:
         fit = fit_labelled(examples)
         head = Head(*fit.logits, fit.regression.prior_weight + fit.alpha / fit.gamma)
     else:
         head = Head(text_scale * examples.text, torch.zeros(examples.classes))
 
     if unlabelled is not None and len(unlabelled) >= examples.classes:
-        every = torch.cat([examples.features, prepared("unlabelled", unlabelled, blind)])
-        scores = F.linear(every, head.weight)
-        scores += head.bias if is_labelled else -scores.mean(0)  # text favours some classes on every image
-        targets = soft_labels(every, one_hot(examples.labels, examples.classes), scores)
-        second = regressed(every, targets, examples.text, penalties=[1.0])
-        head = Head(second.weight.lerp(head.weight, MIX), second.bias.lerp(head.bias, MIX), head.text_weight)
+        head = with_unlabelled(head, examples, prepared("unlabelled", unlabelled, blind))
     return head._replace(weight=head.weight - head.weight @ blind @ blind.T)

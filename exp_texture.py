@@ -80,7 +80,7 @@ def with_weights(network: nn.Module, path: Path) -> nn.Module:
     except (pickle.UnpicklingError, RuntimeError, KeyError, IndexError, EOFError):
         raise UserError(f"{path} does not hold AdaIN's weights: {remedy}") from None
     if not checksum(path, "sha256").startswith(ADAIN_SHA256[path.name]):  # the user's own, such as a retrained decoder
-        note(f"using {path}, whose SHA-256 is not the published file's: remove it to download that one")
+        note(f"using {path}, whose SHA-256 is not the published file's: rename it to download that one")
     return network
 
 

@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from reproduction.cars_labels import rows_of
-
 from common.data import Dataset, Images, load
 from common.data.dataset import Row, assemble
 from common.data.decode import scan
 from common.data.splits import rank_in_class
 from common.errors import UserError
+from scripts.cars_labels import rows_of
 
 CLASSES = 30  # the most in a sample
 POOL = 24  # training images a class to draw from

@@ -80,7 +80,8 @@ def main(argv: list[str] | None = None) -> None:
 
     title = f"{model.spec['method']} on {data.name}"
     subtitle = f"{args.run.resolve().name}, with {model.spec['backbone']}"
-    doubts = doubtful_images(args.run, data) if is_own else None
+    has_moved = data.as_read == dataset_as_read(args.run)
+    doubts = doubtful_images(args.run, data) if is_own or has_moved else None
     page = render(found, images, model.classes, title, subtitle, doubts)
     folder = args.out or args.run / f"evaluation-{slug(data.name)}"
     path = write_files(folder, page, found.tables, may_be_the_users=bool(args.out))

@@ -79,7 +79,7 @@ def print_next_steps(run: Run) -> None:
             print_line("For the final model, add --no-test: it learns from the test images too")
     if (doubtful := run.record["env"].get("doubtful_labels")) is not None:
         print_line(f"Labels that look wrong: {doubtful:,} of {config['train_images']:,}. doubtful.csv ranks them all")
-    if config["unlabelled_images"]:
+    if (run.folder / "label-next.csv").exists():
         print_line("To label more, fill in label-next.csv from the top, and give it as the dataset")
 
 

@@ -9,12 +9,12 @@ Warnings go to stderr, and sound data gets none. --format csv prints a row an im
 import argparse
 import re
 from collections import Counter
-from collections.abc import Iterator
 
 from ..cli import Parser
 from ..data import NAMES, Dataset, Reading, name_key, read, summary
 from ..data.dataset import Row
 from ..data.names import as_listed, some
+from ..data.rows import rows_of
 from ..errors import UserError
 from ..flags import add_settings
 from ..report.formats import print_line, print_table
@@ -27,18 +27,6 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add_settings(parser, "data", *Reading._fields, "skip_unreadable", "descriptions")
     parser.add_argument("--format", choices=["text", "csv"], default="text")
     return parser.parse_args(argv)
-
-
-def rows_of(data: Dataset) -> Iterator[Row]:
-    """Every image, in the order of training and testing. A class goes by its WordNet id if it has one."""
-    labels = data.wnids or data.classes
-    parts = [(name, domain.train, domain.test) for name, domain in data.domains.items()]
-    for domain, train, test in parts or [("", data.train, data.test)]:
-        for split, images in ("train", train), (data.tested_on, test):
-            groups = [""] * len(images) if images.groups is None else [data.groups[i] for i in images.groups.tolist()]
-            for path, label, group in zip(images.paths, images.labels.tolist(), groups):
-                yield Row(path, labels[label], split, domain, group)
-    yield from data.unused
 
 
 def print_listing(data: Dataset) -> None:

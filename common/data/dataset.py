@@ -48,7 +48,7 @@ class Dataset:
     tested_on: str = "test"  # or "val", where the data has no test split
     unused: list["Row"] = field(default_factory=list)  # a validation split beside a test split, by absolute path
     left_out: dict[str, list[str]] = field(default_factory=dict)  # why: which files
-    unlabelled: list[str] = field(default_factory=list)  # the images whose label is empty, by absolute path
+    unlabelled: list["Row"] = field(default_factory=list)  # rows with an empty label, by absolute path
     as_read: str = ""  # a hash of all of it, from before any image was selected
 
 

@@ -85,7 +85,7 @@ def warn_of_copies(paths: list[str], looks: np.ndarray, is_test: np.ndarray) -> 
     if pairs := [f"{paths[i]} = {paths[train[j]]}" for i, j in zip(test, found) if j >= 0]:
         note(
             f"{len(pairs):,} of {len(test):,} test images show the same picture as a training image, which flatters "
-            f"the score: {some(pairs, 3)}. Remove one of each pair"
+            f"the score: {some(pairs, 3)}. Keep each pair on one side"
         )
 
 

@@ -459,7 +459,7 @@ def test_a_folder_of_untagged_images_is_no_class(listing, folder):
 def test_rows_with_no_label_are_unlabelled_images():
     write(*FLAT, "img/new.jpg")
     data = load(table("labels.csv", "path,label", [*FLAT.items(), ("img/new.jpg", "")]), Path())
-    assert data.classes == PETS and data.unlabelled == [os.path.abspath("d/img/new.jpg")]
+    assert data.classes == PETS and [row.path for row in data.unlabelled] == [os.path.abspath("d/img/new.jpg")]
 
 
 def test_an_image_of_one_flat_colour_is_named(listing):

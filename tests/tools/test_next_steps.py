@@ -13,11 +13,10 @@ from PIL import Image
 
 from common import fit_classifier, load_model
 from common.commands import evaluate, predict
-from common.data import load
+from common.data import Reading, load
 from common.data.images import from_pixels
 from common.errors import UserError
 from common.model.hub_net import HubNet
-from common.tools.fit.doubtful import doubtful_images
 from common.tools.fit.familiarity import threshold_for
 from common.tools.fit.label_next import labelling_order
 from common.tools.fit.scores import folds_of
@@ -25,6 +24,11 @@ from common.tools.fit.scores import folds_of
 
 def rows_of(path):
     return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def write_rows(path, rows):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
 
 
 def predicted(capsys, *words):
@@ -90,26 +94,85 @@ def test_a_wrong_label_leads_the_list_and_shows_on_the_page(fit_run, photos, cap
     rows = rows_of(folder / "doubtful.csv")
     assert (Path(rows[0]["path"]).name, rows[0]["label"], rows[0]["suggested"]) == ("stray.jpg", "cat", "dog")
     assert len(rows) == 30 and "look wrong: 1 of 30" in said.out
-    evaluate.main([str(folder)])
-    assert "looks like <b><bdi>dog" in Path(capsys.readouterr().out.splitlines()[-1]).read_text(encoding="utf-8")
-    doubts = doubtful_images(folder, load(str(Path("set").rename("moved")), Path()))
-    assert doubts.images.names == ["train/cat/stray.jpg"]
+    for dataset in [], ["moved"]:
+        if dataset:
+            Path("set").rename("moved")
+        evaluate.main([str(folder), *dataset])
+        assert "looks like <b><bdi>dog" in Path(capsys.readouterr().out.splitlines()[-1]).read_text(encoding="utf-8")
 
 
 def test_label_next_is_the_next_dataset_once_some_blanks_are_filled(fit_run, photos):
     photos(Path("pile"), numbers=range(10, 16))
     folder, _, _ = fit_run("photos --shots 2 --unlabelled pile")
     rows = rows_of(folder / "label-next.csv")
-    assert [bool(row["label"]) for row in rows] == [False] * 18 + [True] * 12
+    assert [bool(row["label"]) for row in rows] == [False] * 18 + [True] * 30
     for row in rows[:5]:
         row["label"] = Path(row["path"]).parent.name
-    with (folder / "label-next.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    write_rows(folder / "label-next.csv", rows)
 
     config = fit_run(str(folder / "label-next.csv"))[1]["config"]
-    assert (config["train_images"], config["unlabelled_images"], config["test_images"]) == (6 + 5, 13, 6)
+    assert (config["train_images"], config["unlabelled_images"], config["test_images"]) == (24 + 5, 13, 6)
     fit_run("photos --shots 2 --unlabelled pile --overwrite")
     assert rows_of(folder / "label-next.csv") == rows and (folder / "label-next-2.csv").exists()
+
+
+def patient_of(path):
+    return f"{Path(path).parent.name} {int(Path(path).stem) // 2}"
+
+
+def label_all(file):
+    rows = rows_of(file)
+    write_rows(file, [row | {"label": Path(row["path"]).parent.name} for row in rows])
+    return rows
+
+
+def patients_by_side(file, **options):
+    data = load(str(file), Path(), **options)
+    return [set(map(patient_of, images.paths)) for images in (data.train, data.test)]
+
+
+@pytest.fixture
+def patients(fit_run):
+    """A label file of the photos. Each patient has two, of which one is labelled."""
+    rows = []
+    for file in sorted(Path().glob("photos/*/*")):
+        label = file.parent.name if int(file.stem) % 2 else ""
+        rows.append({"path": file, "label": label, "group": "ward", "unit": patient_of(file)})
+    write_rows(Path("list.csv"), rows)
+    return patients_by_side("list.csv")
+
+
+@pytest.mark.parametrize("flags", ["", "--unlabelled photos --shots 1", "--no-test", "--val-fraction 0.5 --limit 4"])
+def test_label_next_carries_the_whole_dataset_and_keeps_each_patient_on_their_side(fit_run, patients, flags):
+    file = fit_run(f"list.csv {flags}")[0] / "label-next.csv"
+    rows = label_all(file)
+    assert len(rows) == 30 and sum(bool(row["label"]) for row in rows) == 15
+    assert all((row["unit"], row["group"]) == (patient_of(row["path"]), "ward") for row in rows)
+    assert patients_by_side(file) == patients
+    assert not {patient_of(row["path"]) for row in rows if row["suggested"]} & patients[1]
+
+
+def test_a_new_image_needs_its_patient_and_then_joins_their_side(fit_run, patients, photos):
+    photos(Path("pile"), ["cat"], [20])
+    file = fit_run("list.csv --unlabelled pile")[0] / "label-next.csv"
+    label_all(file)
+    with pytest.raises(UserError, match=r"20\.jpg has no unit"):
+        load(str(file), Path())
+    write_rows(file, [row | {"unit": row["unit"] or min(patients[1])} for row in rows_of(file)])
+    assert any("pile" in path for path in load(str(file), Path()).test.paths)
+
+
+def test_label_next_still_works_after_a_move(fit_run, photos):
+    photos(Path("home/pile"), numbers=range(10, 12))
+    Path("photos").rename("home/photos")
+    file = fit_run("home/photos --unlabelled home/pile --out home/runs")[0] / "label-next.csv"
+    label_all(file)
+    expected = load(str(file), Path()).as_read
+    file = Path("home").rename("moved") / file.relative_to("home")
+    assert load(str(file), Path()).as_read == expected
+    Path("moved").rename("home")
+    file = Path("home", *file.parts[1:])
+    assert load(str(file), Path(), reading=Reading(images=Path("home/photos").rename("away"))).as_read == expected
 
 
 def test_the_first_images_to_label_cover_the_clusters_that_have_no_label():
@@ -148,7 +211,8 @@ def test_few_labels_are_cross_validated_and_no_fold_sees_its_own(fit_run, photos
 
 def test_folds_keep_units_whole_and_spread_each_class():
     units = torch.arange(30).repeat_interleave(3)
-    images = replace(from_pixels(np.zeros((90, 3, 1, 1), np.uint8), (units % 3).tolist()), units=units)
+    pixels = np.random.default_rng(0).integers(0, 256, (90, 3, 16, 16), np.uint8)
+    images = replace(from_pixels(pixels, (units % 3).tolist()), units=units)
     folds = folds_of(images)
     assert (folds.view(30, 3).diff() == 0).all()
     assert all(sorted(images.labels[folds == fold].unique().tolist()) == [0, 1, 2] for fold in range(10))

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from ...errors import UserError, note
 from ..dataset import Dataset, Listing, Row
 from ..names import some, split_in, split_named
+from ..rows import rows_of
 from ..table import name_key
 from . import beside
 from .class_names import renamed
@@ -31,15 +32,18 @@ def load_own(path: Path, skip_unreadable: bool, reading: Reading) -> Dataset:
         listing = replace(listing, layout=f"{listing.layout}, with a seeded split")
     warn_of_tags(path, (row.label for row in listing.rows))
     data = from_folders(listing, "folder" if path.is_dir() else "CSV file", skip_unreadable)
-    return replace(data, unlabelled=_safe_to_learn_from(unlabelled, listing, data))
+    return replace(data, unlabelled=_placed(unlabelled, listing.folder, data) if unlabelled else [])
 
 
-def _safe_to_learn_from(unlabelled: list[Row], listing: Listing, data: Dataset) -> list[str]:
-    """The paths of those rows that are neither marked for testing nor of a unit that is tested."""
-    tested = set(data.test.names) if unlabelled else set()
-    tested_units = {row.unit for row in listing.rows if row.unit and row.path in tested}
-    kept = [row for row in unlabelled if row.split in ("", "train") and row.unit not in tested_units]
-    return [str(listing.folder / row.path) for row in kept]
+def _placed(unlabelled: list[Row], folder: Path, data: Dataset) -> list[Row]:
+    """Each row by its absolute path, and in its split. That is `train` unless it or its unit is kept out."""
+    kept_out = [row for row in [*unlabelled, *rows_of(data)] if row.unit and row.split not in ("", "train")]
+    split_of = {name_key(row.unit): row.split for row in kept_out}
+    folder = folder.resolve()
+    return [
+        row._replace(path=str(folder / row.path), split=split_of.get(name_key(row.unit), row.split or "train"))
+        for row in unlabelled
+    ]
 
 
 def _from_folder(tree: Tree, reading: Reading) -> Listing:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from itertools import product
 from pathlib import Path, PureWindowsPath
 
 from ...errors import UserError, note
@@ -40,6 +41,8 @@ def file_rows(file: Path, given: dict[str, str], tree: Tree, anywhere: bool = Fa
     cells = {role: table.column(name, filled=role == "path") for role, name in columns.items()}
     if not any(cells["label"]):
         raise UserError(f"{file} gives no image a label: fill in the column {columns['label']!r}")
+    if any(cells["split"]) and any(cells["unit"]):
+        cells["split"] = _by_unit(cells["split"], cells["unit"])
     for role, values in cells.items():
         blank = [path for path, label, value in zip(cells["path"], cells["label"], values) if label and not value]
         if any(values) and blank:
@@ -59,6 +62,12 @@ def file_rows(file: Path, given: dict[str, str], tree: Tree, anywhere: bool = Fa
     fields = zip(paths, cells["label"], _splits(table, cells["split"]), cells["domain"], cells["group"], cells["unit"])
     rows = [Row(path, label, split, domain, group, unit=unit) for path, label, split, domain, group, unit in fields]
     return rows, f"{file.name} ({' '.join(f'{role}={name}' for role, name in columns.items() if name)})"
+
+
+def _by_unit(splits: list[str], units: list[str]) -> list[str]:
+    """A row with no split goes with its unit, and a new unit is for training."""
+    split_of_unit = {name_key(unit): split for unit, split in zip(units, splits) if unit and split}
+    return [split or split_of_unit.get(name_key(unit), "train") for unit, split in zip(units, splits)]
 
 
 def _splits(table: Table, cells: list[str]) -> list[str]:
@@ -93,6 +102,8 @@ def _on_disk(file: Path, tree: Tree, listed: list[str], anywhere: bool) -> list[
     """The listed paths as this disk spells them. One that fits no file stays as it is, to be reported as missing."""
     paths = [PureWindowsPath(text).as_posix() if re.search(r"\\|//|\./", text) else text for text in listed]
     found = [[path] if os.path.isfile(os.path.join(tree.folder, path)) else [] for path in paths]
+    if not anywhere and not any(found) and (moved := _moved_with(file, paths)):
+        return moved
     if not anywhere:  # a path that fails among sound ones is missing, and must not borrow a namesake
         for i, path in enumerate(paths):
             if not found[i]:
@@ -100,8 +111,9 @@ def _on_disk(file: Path, tree: Tree, listed: list[str], anywhere: bool) -> list[
                 found[i] = [m for m in tree.matches(path, whole=True) if foreign or m.count("/") == path.count("/")]
     if anywhere or not any(found):
         exact = any("/" in path for path in paths)  # bare ids say nothing of where they lie
+        is_copy = all(found)  # where some files have moved, those that stayed must not borrow a namesake
         found = [
-            direct if direct and exact and not os.path.isabs(path) else tree.matches(path) or direct
+            direct if direct and exact and not (is_copy and os.path.isabs(path)) else tree.matches(path) or direct
             for path, direct in zip(paths, found)
         ]
     for i, path in enumerate(paths):
@@ -112,6 +124,8 @@ def _on_disk(file: Path, tree: Tree, listed: list[str], anywhere: bool) -> list[
             f"{file}: all {len(paths):,} listed images are missing from {tree.folder}, such as {listed[0]!r}. "
             "Give their folder with --images DIR, or their column with --columns path=COLUMN"
         )
+    if not anywhere and any(os.path.isabs(path) and not matches for path, matches in zip(paths, found)):
+        note(f"{file}: if its images have moved, give their folder with --images DIR")
     for text, matches in zip(listed, found):
         if len(matches) > 1:
             raise UserError(
@@ -119,6 +133,18 @@ def _on_disk(file: Path, tree: Tree, listed: list[str], anywhere: bool) -> list[
                 "Write more of its path, or give a narrower --images"
             )
     return [matches[0] if matches else path for path, matches in zip(paths, found)]
+
+
+def _moved_with(file: Path, paths: list[str]) -> list[str]:
+    """Where absolute `paths` lie now, if a folder above both them and `file` has moved. Otherwise nothing."""
+    if not all(map(os.path.isabs, paths)):
+        return []
+    shared = Path(os.path.commonpath(paths)).parts
+    for start, home in product(range(1, len(shared) + 1), file.parents):
+        before = os.path.join(*shared[:start], "")
+        if all(os.path.isfile(home / path.removeprefix(before)) for path in paths):
+            return [str(home / path.removeprefix(before)) for path in paths]
+    return []
 
 
 def _neighbours(folder: Path, paths: list[str]) -> list[str]:

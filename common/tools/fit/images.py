@@ -1,6 +1,8 @@
 """Which images `fit` learns from, with labels and without, and which it is scored on."""
 
+import os
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -43,17 +45,29 @@ def drawn_shots(images: Images, args: Fitting) -> torch.Tensor:
     return rank_in_class(images.labels, args.seed) < args.shots
 
 
-def unlabelled_images(args: Fitting, whole: Dataset) -> Images | None:
-    """Those of --unlabelled and of a label file's empty rows. No test image is among them, even if none is scored."""
-    parts = []
+class Pile(NamedTuple):
+    images: Images  # that may be learned from without labels
+    whole: Dataset  # as it was read, for label-next.csv
+
+
+def pile_for(args: Fitting, whole: Dataset, data: Dataset) -> Pile | None:
+    """The images of a label file's empty rows and of --unlabelled, less all that are kept from training.
+
+    Those are the test and validation images, even if none is scored, and the other images of their units.
+    """
+    units = [] if data.test.units is None else data.test.units.tolist()
+    scored = {name_key(data.test.unit_names[unit]) for unit in units}  # --val-fraction may hold out more
+    free = [row.path for row in whole.unlabelled if row.split == "train" and name_key(row.unit) not in scored]
+    parts = [unlabelled_files(free, args.skip_unreadable)] if free else []
     if args.unlabelled:
         parts.append(load_unlabelled(args.unlabelled, args.skip_unreadable))
-    if whole.unlabelled:
-        parts.append(unlabelled_files(whole.unlabelled, args.skip_unreadable))
     if not parts:
         return None
-    images = concat(parts)
-    return images if args.no_test else untested(images, whole.test)
+    images = untested(concat(parts), whole.test)
+    kept_out = {row.path for row in [*whole.unlabelled, *whole.unused]} - set(free)
+    if on_disk := sorted(filter(os.path.isfile, kept_out)):
+        images = untested(images, unlabelled_files(on_disk, skip_unreadable=True))
+    return Pile(images, whole)
 
 
 def untested(unlabelled: Images, test: Images) -> Images:

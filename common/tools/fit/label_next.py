@@ -7,12 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...data import Dataset, Images
+from ...data.dataset import Row
+from ...data.looks import are_copies
+from ...data.names import as_listed
+from ...data.rows import rows_of
 from ...owned import own_file
 from ...report.formats import write_table
-from .doubtful import paths_of
 
 MOST_COMPARED = 4096  # a random sample stands for a larger set
 MOST_RANKED = 300
+UNKNOWN = "unknown"  # the domain and group of a new image
 
 
 def labelling_order(labelled: Tensor, unlabelled: Tensor, ranked: int = MOST_RANKED) -> Tensor:
@@ -41,12 +45,26 @@ def labelling_order(labelled: Tensor, unlabelled: Tensor, ranked: int = MOST_RAN
     return torch.cat([order[chosen], order[is_left]])
 
 
-def write_label_next(folder: Path, in_order: Images, guesses: Tensor, train: Images, data: Dataset) -> None:
-    """The labelled images follow under their own splits, so that the file alone is the next, larger dataset."""
-    labels = data.wnids or data.classes
-    rows = [[path, "", "train", labels[guess]] for path, guess in zip(paths_of(in_order), guesses.tolist())]
-    for split, images in ("train", train), ("test", data.test):
-        if images.items.ndim == 1:
-            rows += [[path, labels[label], split, ""] for path, label in zip(paths_of(images), images.labels.tolist())]
+def next_rows(in_order: Images, guesses: list[str], whole: Dataset) -> list[tuple[Row, str]]:
+    """Each row of the next dataset, and the label that is suggested for it."""
+    labelled = list(rows_of(whole))
+    listed = {row.path: row for row in whole.unlabelled}
+    has_units = any(row.unit for row in labelled)
+    has_label = are_copies(in_order, whole.train)  # but --shots or --limit left it out
+    offered = []
+    for path, guess, is_known in zip(in_order.paths, guesses, has_label):
+        if not is_known:  # with units, a new image's split is that of the unit that the user gives it
+            offered.append((listed.pop(path, Row(path, "", "" if has_units else "train")), guess))
+    return offered + [(row, "") for row in [*labelled, *listed.values()]]
+
+
+def write_label_next(folder: Path, in_order: Images, guesses: list[str], whole: Dataset) -> None:
+    """The file alone is the next dataset: all of `whole` follows the images to label, with all that is known of it."""
+    rows = next_rows(in_order, guesses, whole)
+    extras = [name for name in ("domain", "group", "unit") if any(getattr(row, name) for row, _ in rows)]
+    lines = []
+    for row, guess in rows:
+        filled = row._replace(domain=row.domain or UNKNOWN, group=row.group or UNKNOWN)
+        lines.append([as_listed(row.path), row.label, row.split, *(getattr(filled, name) for name in extras), guess])
     with own_file(folder / "label-next.csv") as file:
-        write_table(file, ["path", "label", "split", "suggested"], rows)
+        write_table(file, ["path", "label", "split", *extras, "suggested"], lines)

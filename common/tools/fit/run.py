@@ -26,7 +26,7 @@ from ...train.features import features_of
 from .doubtful import write_doubtful
 from .familiarity import landmarks_of
 from .head import Head, examples_of, fit_head
-from .images import as_asked, drawn_shots, others_only, unlabelled_images, whole_dataset
+from .images import Pile, as_asked, drawn_shots, others_only, pile_for, whole_dataset
 from .label_next import labelling_order, write_label_next
 from .prior import Language, directions_between, language_of, require_meaning, require_told_apart, sentences_for
 from .scores import cross_validated, scored
@@ -44,6 +44,7 @@ class Job(NamedTuple):
     data: Dataset
     train: Images
     unlabelled: Images
+    whole: Dataset  # as it was read
     language: Language | None
     sentences: list[list[str]]  # for each class
     backbone: str
@@ -64,13 +65,13 @@ def bare_classes(data: Dataset, train: Images) -> list[str]:
     return [name for label, name in enumerate(data.classes) if label not in shown]
 
 
-def job_for(args: Fitting, data: Dataset, unlabelled: Images | None) -> Job:
+def job_for(args: Fitting, data: Dataset, pile: Pile | None) -> Job:
     classes = data.classes
     if len(classes) < 2:
         raise UserError(f"a classifier needs two or more classes, and has {some(classes)}: add some with --classes")
     train = data.train.take(drawn_shots(data.train, args))
     nothing = train.take(torch.arange(0))
-    pool = others_only(unlabelled, train, data.test) if unlabelled else nothing
+    pool = others_only(pile.images, train, data.test) if pile and len(pile.images) else nothing
     if 0 < len(pool) < len(classes):
         note("--unlabelled has fewer new images than there are classes, and is not used")
         pool = nothing
@@ -96,7 +97,8 @@ def job_for(args: Fitting, data: Dataset, unlabelled: Images | None) -> Job:
         note("with no text and one example a class, nothing can calibrate the probabilities: do not rely on them")
     sentences = sentences_for(data, args.descriptions) if language else []
     size = args.image_size or own_size(backbone)
-    return Job(data, train, pool, language, sentences, backbone, size, args.resizing or own_input(backbone).resizing)
+    resizing = args.resizing or own_input(backbone).resizing
+    return Job(data, train, pool, pile.whole if pile else data, language, sentences, backbone, size, resizing)
 
 
 def is_cross_validated(args: Fitting, job: Job) -> bool:
@@ -172,9 +174,11 @@ def keep_model(run: Run, job: Job, model: Classifier, head: Head, features: Feat
         run.env["doubtful_labels"] = write_doubtful(run.folder, examples, train, job.data.classes)
     else:
         examples, _ = examples_of(features.unlabelled, guesses, **words)
-    if len(job.unlabelled):
+    is_in_arrays = len(job.whole.train) and job.whole.train.items.ndim > 1  # so that no file can list its images
+    if len(job.unlabelled) and not is_in_arrays:
         order = labelling_order(features.train, features.unlabelled)
-        write_label_next(run.folder, job.unlabelled.take(order), guesses[order], train, job.data)
+        names = [(job.data.wnids or job.data.classes)[guess] for guess in guesses[order].tolist()]
+        write_label_next(run.folder, job.unlabelled.take(order), names, job.whole)
 
     landmarks, threshold = landmarks_of(examples)
     model.familiar = Familiarity(*landmarks.shape)
@@ -226,6 +230,8 @@ def solve_and_score(run: Run, args: Fitting, job: Job, keeps_model: bool) -> Met
         test=features_of(model, job.data.test),
     )
     head = fit_head(features.train, job.train.labels, unlabelled=features.unlabelled, units=job.train.units, **words)
+    if len(job.unlabelled) and not head.clustered:
+        note("the unlabelled images could do harm, as when most are of a few classes, so they do not change the head")
     run.env |= {"text_weight": head.text_weight}
     run.env["precision"] = precision_name(run.precision)
     save_inputs(run.folder, args, [job.train, job.unlabelled], job.data.as_read)
@@ -238,9 +244,9 @@ def solve_and_score(run: Run, args: Fitting, job: Job, keeps_model: bool) -> Met
     return metrics
 
 
-def fitted(args: Fitting, data: Dataset, unlabelled: Images | None = None, keeps_model: bool = True) -> Run:
+def fitted(args: Fitting, data: Dataset, pile: Pile | None = None, keeps_model: bool = True) -> Run:
     """The finished run on `data.train`, or on `args.shots` images of each of its classes."""
-    job = job_for(args, data, unlabelled)
+    job = job_for(args, data, pile)
     tags = [] if args.shots is None else [f"{args.shots}shots"]
     if not args.text:
         tags.append("notext")
@@ -248,7 +254,7 @@ def fitted(args: Fitting, data: Dataset, unlabelled: Images | None = None, keeps
         if not run.is_finished:
             finish(run, solve_and_score(run, args, job, keeps_model))
     if keeps_model and not (run.folder / "model.json").exists():
-        return fitted(replace(args, overwrite=True), data, unlabelled)
+        return fitted(replace(args, overwrite=True), data, pile)
     return run
 
 
@@ -256,4 +262,5 @@ def run_fit(args: Fitting) -> Run:
     """All that `langguide fit` does but print."""
     require_sense(args)
     whole = whole_dataset(args)
-    return fitted(args, as_asked(whole, args), unlabelled_images(args, whole))
+    data = as_asked(whole, args)
+    return fitted(args, data, pile_for(args, whole, data))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.resizing import Resizing
-from ...errors import UserError, printable
+from ...errors import UserError, note, printable
 
 BACKBONE = "google/siglip2-base-patch16-224"
 
@@ -55,5 +55,7 @@ def require_sense(args: Fitting) -> None:
         raise UserError('--ignore removes what differs between phrases: give two or more, as in "snow" "grass"')
     if not all(name.strip(" _") and name == printable(name) for name in args.classes):
         raise UserError("--classes has a name that is empty or is not text: name each class in words")
+    if not args.text and (args.descriptions or args.text_control):
+        note("--no-text reads no text, so --descriptions and --text-control are not used")
     if args.no_test and args.val_fraction:
         raise UserError("--no-test learns from every image, so it cannot go with --val-fraction: leave one out")

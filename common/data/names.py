@@ -11,7 +11,7 @@ SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "tes
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 # These have other meanings too, so they name a folder's split only where the words above leave it with none.
 RARE_SPLITS = {"trn": "train", "trainval": "train", "tst": "test", "holdout": "test", "heldout": "test"}
-RARE_SPLITS |= dict.fromkeys(("eval", "evaluation", "dev", "validate"), "val")
+RARE_SPLITS |= dict.fromkeys(("eval", "evaluation", "dev", "validate", "crossval"), "val")
 CONTAINER = "(?:images?|imgs?|jpegimages|jpe?g|png|pictures|pics|photos|files|data|dataset|sets?|split|folder)"
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters, and bytes that are not UTF-8
 

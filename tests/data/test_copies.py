@@ -49,9 +49,10 @@ def refusal(name, root):
 
 
 @pytest.mark.parametrize("pattern", ["{domain}/{split}", "{split}/{domain}"])
-def test_split_folders_in_office_home_are_its_splits(root, pattern):
+@pytest.mark.parametrize("val", ["val", "crossval"])
+def test_split_folders_in_office_home_are_its_splits(root, pattern, val):
     for domain in "art", "clipart", "product", "real_world":
-        for split, count in ("train", 3), ("val", 1):
+        for split, count in ("train", 3), (val, 1):
             place = root / "office_home" / pattern.format(domain=domain, split=split)
             write_class_folders(place, standins.OFFICEHOME, count)
     data = load("officehome", root)
@@ -160,6 +161,8 @@ def test_a_dead_link_to_a_class_stops_the_run_or_is_listed(root, capsys):
     assert "train/n02099601" in refusal("imagenet100", root)
     inspect.main([str(folder), "--skip-unreadable"])
     assert re.search("Left out: 2 .*train/n02099601", capsys.readouterr().out)
+    (standins.write_tinyimagenet(root) / "val/n07749582").symlink_to("nowhere")
+    assert "val/n07749582 is a link" in refusal("tinyimagenet", root)
 
 
 @pytest.mark.parametrize(

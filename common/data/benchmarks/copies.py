@@ -8,7 +8,7 @@ from ...errors import UserError
 from ..decode import is_dead_link, is_image, walk
 
 ARCHIVE = r"\.(zip|tar|tgz|7z|rar|gz|bz2|xz|zst)(\.\d+)?$"
-ARRAYS = r"\.(bin|mat|parquet|arrow|np[yz]|h5|hdf5|pkl)$|batch(_\d|es\.meta)$|(^|/)(train|test)$"
+ARRAYS = r"\.(bin|mat|parquet|arrow|np[yz]|h5|hdf5|pkl)$|batch(_\d|es\.meta)$|^(train|test)$"
 # What may follow a dataset's name in the name of its folder or archive.
 PACKAGING = (
     r"(dataset|data|images?|imgs|pngs?|jpe?g|raw|master|main|kaggle|copy|v\d|20\d\d"

@@ -8,6 +8,7 @@ from ...errors import UserError
 from ..dataset import Dataset, Row, assemble
 from ..decode import scan
 from ..own.folders import class_listing, from_folders, load_folder
+from ..own.tree import Tree
 from ..table import read_list
 from .classes import check_classes
 from .copies import OR_DOWNLOAD, folders_named, locate, require_no_dead_link
@@ -38,7 +39,10 @@ def tinyimagenet(root: Path, skip_unreadable: bool) -> Dataset:
 def _val_rows(folder: Path) -> list[Row]:
     """TinyImageNet's `val`, as shipped or sorted into class folders, in the same order either way."""
     rows, loose = {}, {}
-    for path in scan(folder):
+    tree = Tree(folder)
+    for link in tree.dead_links:
+        require_no_dead_link(folder / link)
+    for path in tree.images:
         name = path.rpartition("/")[2]
         if wnid := re.search(r"(n\d{8})/", path):
             rows[name, wnid[1]] = Row(path, wnid[1], "test")

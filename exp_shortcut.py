@@ -170,8 +170,8 @@ def draw_grad_cam(path: Path, run: Run, model: Classifier, data: Dataset, test: 
     maps, predicted = grad_cam(model, images)
     name = printed(run.args.method)
     rows = {"input": images.cpu(), name: overlay(images, maps)}
-    answers = {name: [data.classes[label] for label in predicted]}
-    sheet(path, rows, captions_of(chosen, data), f"Grad-CAM on {data.name}, over the predicted class", answers)
+    answers = {name: [f"says {data.classes[label]}" for label in predicted]}
+    sheet(path, rows, captions_of(chosen, data), f"Grad-CAM on {data.name}", answers)
 
 
 def main(argv: list[str] | None = None) -> Run:

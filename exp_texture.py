@@ -24,7 +24,7 @@ from common.data.splits import at_most, shared_classes
 from common.errors import UserError, note, run_command
 from common.files import checksum, file_hash, tensor_digest
 from common.flags import experiment_parser
-from common.model import Classifier
+from common.model import Classifier, load_model
 from common.plots import curves, printed, sheet
 from common.records import Metrics
 from common.runs import Run, Tested, finish, load_tested, show, testing_run
@@ -169,7 +169,8 @@ def run_with_stylizer(args: Texture, data: Dataset) -> Run:
     name = args.stylizer or ("adain" if args.preset == "paper" else "fourier")
     if name == "adain" and not args.styles:
         raise UserError("AdaIN needs --styles DIR, a folder of paintings; --stylizer fourier can do without")
-    styles = style_images(args.styles, args.image_size)
+    size = load_model(args.model).image_size if args.model else args.image_size
+    styles = style_images(args.styles, size)
     stylize = adain(args.data / "adain") if name == "adain" else fourier
     found = {"stylizer": name, "style_images": len(styles), "styles_hash": tensor_digest(styles)}
     inputs = {}

@@ -46,7 +46,7 @@ def line_styles(labels: Iterable[str]) -> list[dict[str, Any]]:
 
 @contextmanager
 def figure(path: Path, width: float, height: float, title: str = "") -> Iterator[Any]:
-    """A matplotlib figure, in inches, that is written to `path` on leaving."""
+    """A matplotlib figure, in inches, that is written to `path` on leaving. A title's later lines go below it."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -55,11 +55,14 @@ def figure(path: Path, width: float, height: float, title: str = "") -> Iterator
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", r"Glyph ([12]?\d|3[01]|127) ")  # it would print the control character
         drawing = Figure((width, height), layout="constrained")
-        if title:
-            drawing.suptitle("\n".join(fill(line, int(11 * width)) for line in title.splitlines()))
+        heading, *notes = title.splitlines() or [""]
+        if heading:
+            drawing.suptitle(fill(heading, int(11 * width)))
+        if notes:
+            drawing.text(0, -0.02, "\n".join(fill(line, int(17 * width)) for line in notes), fontsize=7, va="top")
         yield drawing
         with atomic(path) as partial:
-            drawing.savefig(partial, dpi=130)
+            drawing.savefig(partial, dpi=130, bbox_inches="tight" if notes else None)
 
 
 def sheet(
@@ -87,18 +90,18 @@ def sheet(
 
 def curves(path: Path, lines: Mapping[str, Mapping[str, float]], xlabel: str, title: str = "") -> None:
     """Accuracy against settings, which are evenly spaced in the order given."""
-    with figure(path, 5.5, 3.6, title) as drawing:
+    with figure(path, 6.2, 3.4, title) as drawing:
         axes = drawing.subplots()
         drawn = []
         for points, style in zip(lines.values(), line_styles(lines)):
             drawn += axes.plot(list(points), list(points.values()), **style)
         axes.set(xlabel=xlabel, ylabel="accuracy (%)", ylim=(0, None))
-        axes.legend(drawn, list(lines), frameon=False)
+        drawing.legend(drawn, list(lines), frameon=False, loc="outside right center")
 
 
 def bars(path: Path, series: Mapping[str, Mapping[str, float]], title: str = "") -> None:
     """A cluster of bars for each measure, with a bar for each series."""
-    with figure(path, 5.5, 3.6, title) as drawing:
+    with figure(path, 6.2, 3.4, title) as drawing:
         axes, width = drawing.subplots(), 0.8 / len(series)
         drawn = []
         for place, (values, style) in enumerate(zip(series.values(), line_styles(series))):
@@ -108,7 +111,7 @@ def bars(path: Path, series: Mapping[str, Mapping[str, float]], title: str = "")
             axes.bar_label(drawn[-1], fmt="%.1f", fontsize=7)
             axes.set_xticks(range(len(values)), list(values))
         axes.set(ylabel="accuracy (%)", ylim=(0, 105))
-        drawing.legend(drawn, list(series), frameon=False, loc="outside lower center", ncols=3)
+        drawing.legend(drawn, list(series), frameon=False, loc="outside right center")
 
 
 def heat_maps(

@@ -6,21 +6,31 @@ A page keeps its own words. What lies between `<!-- NAME: start -->` and `<!-- N
 import os
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from common.claims.cost import cost_of, jobs_in, rounded
-from common.claims.plan import Plan
-from common.claims.reporting import HEADER, arm_rows, comparisons, plans_of, remarks_on, scale_text, verdict_rows
-from common.claims.spec import BUILT_IN, read_file
+from common.claims.plan import Plan, plan_of
+from common.claims.reporting import (
+    HEADER,
+    arm_rows,
+    comparisons,
+    dataset_of,
+    plans_of,
+    remarks_on,
+    scale_text,
+    verdict_rows,
+)
+from common.claims.spec import BUILT_IN, built_in, claim_of, read_file
 from common.claims.verdict import LEAST_SEEDS, control_outcome, difference, findings_of
 from common.errors import run_command
 from common.files import atomic
 from common.plots import COLOURS, OTHER_COLOURS, figure, printed
 from common.report import cells
 from common.report.formats import escaped, table_text
-from common.report.groups import read_groups, spread
-from common.report.stats import Difference, coverage
+from common.report.groups import Scores, read_groups, spread
+from common.report.stats import Difference, coverage, paired
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ["README.md", "docs/results.md", "results/README.md"]
@@ -80,6 +90,22 @@ def section(plan: Plan) -> str:
         " ".join(escaped(text, "markdown") for text in remarks_on(plan)),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def self_test() -> str:
+    """On five new seeds of one claim: a gain that is known to be real, and the baseline against itself."""
+    name = "study-cifar100-1"
+    claim = replace(claim_of(name, built_in()[name], methods=["bridge"]), seeds=range(10))
+    outcomes = plan_of(claim, read_groups(ROOT / "results"), dataset_of(claim, read=False)).outcomes
+
+    def new_seeds(arm: str) -> Scores:
+        return {seed - 5: score for seed, score in outcomes[arm].scores.items() if seed >= 5}
+
+    rows = [
+        ["bridge, against its shuffled text", paired(new_seeds("bridge"), new_seeds("bridge, shuffled text"))],
+        ["the baseline, against its own seeds 0 to 4", paired(new_seeds("baseline"), outcomes["baseline"].scores)],
+    ]
+    return markdown(["seeds 5 to 9 of", "gain"], rows, 1)
 
 
 def draw_gain(axes: Any, gain: Difference, place: int, colour: str) -> None:
@@ -147,6 +173,7 @@ def result_pages(papers: list[Plan], ours: list[Plan]) -> dict[Path, str]:
         "ours": verdict_table(ours),
         "cells": cell_table(ledger, cells.HEADER),
         "short_cells": cell_table(ledger, ["cell", "published", "measured", "seeds", "verdict"]),
+        "self_test": self_test(),
         "arms": "\n\n".join(map(section, with_runs)),
     }
     return {path: filled(path, blocks) for path in (ROOT / name for name in PAGES)}

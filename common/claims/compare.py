@@ -56,6 +56,8 @@ def require_runnable(claim: Claim, arm: Arm, data: Dataset) -> None:
 
 
 def require_fittable(args: Any) -> None:
+    if args.pixels:
+        raise UserError("it always sees the colours, whatever --pixels says")
     if not args.pretrained:
         raise UserError("it is built on a pretrained backbone")
     if not language_of(args.backbone, args.lm, torch.device("cpu")):

@@ -91,8 +91,8 @@ def main(argv: list[str] | None = None) -> Run:
     parser.add_argument("--show-settings", action="store_true")
     own, flags = parser.parse_known_args(argv)
     args: Any = settings_of(own.script, *flags)
-    if not args.freeze or args.lm_rand or args.text_control not in (None, "shuffled"):
-        raise UserError("a solver needs --freeze, and its one control is --text-control shuffled")
+    if not args.freeze or args.pixels or args.lm_rand or args.text_control not in (None, "shuffled"):
+        raise UserError("a solver needs --freeze, takes no --pixels, and its one control is --text-control shuffled")
     if own.fit:
         args = replace(args, method="fit")
     else:

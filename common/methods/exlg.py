@@ -46,8 +46,10 @@ class ExLG(Method):
             return {"text_control": control}
         if control and len(self.data.classes) == 2:
             raise UserError("ExLG cannot tell two classes' texts from their swap: use --text-control orthogonal")
-        if control and self.args.descriptions == "random":
-            raise UserError("--descriptions random has one text for all classes: leave out --text-control shuffled")
+        if (control or self.args.lm_rand) and self.args.descriptions == "random":
+            raise UserError(
+                "--descriptions random has one text for all classes: leave out --text-control and --lm-rand"
+            )
         return {"text_control": control} | description_settings(self.args, self.data)
 
     def text(self) -> list[Tensor]:

@@ -86,19 +86,22 @@ def draw_figure(groups: list[Group], name: str, folder: Path) -> Path | None:
     title, wanted, draw = FIGURES[name]
     methods = sorted({group.settings["method"] for group in groups})
     series = {}
-    notes = []
+    notes: dict[str, list[str]] = {}  # the labels that each applies to
     for method in methods:
         found = matches(groups, wanted | {"method": method})
         for group, remark, comparable in found:
             label = plots.printed(method) + (f", {remark}" if len(found) > 1 and remark else "")
             series[label] = group
-            facts = [f"{len(group.metrics)} seeds" if len(group.metrics) > 1 else "1 seed"]
-            facts += [] if comparable else [f"not comparable with the paper: {remark}"]
-            notes.append(f"{label}: {'; '.join(facts + group.warnings(group.records))}")
+            facts = f"{len(group.metrics)} seeds" if len(group.metrics) > 1 else "1 seed"
+            if not comparable:
+                facts += f"; not comparable with the paper: {remark}"
+            for text in facts, *group.warnings(group.records):
+                notes.setdefault(text, []).append(label)
     if not series:
         return None
+    lines = [f"{', '.join(labels)}: {text}" for text, labels in notes.items()]
     with own_file(folder / "figures" / f"{name}.pdf") as path:
         draw(path, series, "")
     with own_file(folder / "figures" / f"{name}.png") as path:
-        draw(path, series, "\n".join([title, *notes]))
+        draw(path, series, "\n".join([title, *lines]))
     return path

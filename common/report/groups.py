@@ -158,6 +158,8 @@ def described(settings: Settings, keys: list[str]) -> list[str]:
 
 
 def shown(value: Any) -> str:
+    if value is None:
+        return "not given"
     if isinstance(value, dict | list):
         return " ".join(map(shown, value))
     return f"{value:.4g}" if isinstance(value, float) and len(str(value)) > 8 else str(value)

@@ -31,7 +31,7 @@ def draw_grad_cams(path: Path, series: dict[str, Group], title: str) -> None:
         maps, predicted = grad_cam(model, images)
         rows.setdefault("input", images)
         rows[label] = overlay(images, maps)
-        answers[label] = [model.classes[answer] for answer in predicted]
+        answers[label] = [f"says {model.classes[answer]}" for answer in predicted]
     plots.sheet(path, rows, captions_of(chosen, data), title, answers)
 
 

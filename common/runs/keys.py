@@ -84,6 +84,14 @@ def changed_settings(args: Settings) -> list[str]:
     return sorted(name for name in args.usual if name not in left_out)
 
 
+def refuse_weightless_control(config: dict[str, Any]) -> None:
+    """A control changes nothing if every term that reads the text has the weight 0. Only `lambda_x` weights none."""
+    weights = {name: value for name, value in config.items() if name.startswith("lambda_") and name != "lambda_x"}
+    controls = [name for name in CONTROLS if config.get(name)]
+    if controls and set(weights.values()) == {0}:
+        raise UserError(f"{flag_name(controls[0])} changes nothing at {flag_name(min(weights))} 0: leave one out")
+
+
 def training_key(
     args: S, data: Dataset, train: list[Images], test: list[Images], found: dict[str, Any], unread: list[str]
 ) -> tuple[S, Key]:
@@ -94,6 +102,7 @@ def training_key(
     args = without(args, unread)
 
     config = {name: value for name, value in config.items() if name not in unread}
+    refuse_weightless_control(config)
     config |= images_config(data, train, test) | {"full_dataset": data.complete and not args.limit} | found
     inputs = input_hashes(config, data) | file_hashes(args)
     return args, Key(config, changed_settings(args), inputs, data_env(data, test))

@@ -47,7 +47,7 @@ def as_grid(model: Classifier, output: Any) -> Tensor | None:
 def as_map(model: Classifier, values: Tensor) -> Tensor | None:
     """A value a position, [N, side, side], as image-sized maps from 0 to 1. None if they would show nothing.
 
-    Each starts at its own lowest value. Deep in a network every position sees the whole image, so none is near zero.
+    Each starts at its own lowest value. Deep in a network even that is near half of the peak, which would fill the map.
     """
     if not (values.amax((1, 2)) > values.amin((1, 2))).any():
         return None

@@ -121,14 +121,15 @@ def draw_verdicts(plans: list[Plan], path: Path) -> None:
     for plan in plans:
         for finding in findings_of(plan):
             if finding.gain and finding.outcome.arm.role == "method":
-                name = printed(finding.outcome.arm.name)
-                rows.append((f"{plan.claim.title} ({scale_text(plan.claim)}): {name}", finding))
-    with figure(path, 9, 1.2 + 0.26 * len(rows)) as drawing:
+                method, _, variant = finding.outcome.arm.name.partition(", ")
+                name = ", ".join(filter(None, [printed(method), variant]))
+                rows.append((f"{name}\n{plan.claim.title} ({scale_text(plan.claim)})", finding))
+    with figure(path, 9, 1.3 + 0.36 * len(rows)) as drawing:
         first, second = drawing.subplots(1, 2, sharey=True, width_ratios=[3, 2])
-        for place, (_, finding) in enumerate(rows):
+        for place, (label, finding) in enumerate(rows):
             for axes, gain in (first, finding.gain), (second, finding.over_control):
                 if gain:
-                    draw_gain(axes, gain, place, COLOURS.get(printed(finding.outcome.arm.name), OTHER_COLOURS[0]))
+                    draw_gain(axes, gain, place, COLOURS.get(re.split("[,\n]", label)[0], OTHER_COLOURS[0]))
         first.plot([], [], "o-", color="grey", ms=4, label="measured, with its 95% interval")
         if any(finding.gain and finding.gain.seeds < LEAST_SEEDS for _, finding in rows):
             first.plot([], [], "o", color="grey", mfc="white", ms=4, label="under three seeds")
@@ -138,8 +139,8 @@ def draw_verdicts(plans: list[Plan], path: Path) -> None:
             axes.axvline(0, color="grey", linewidth=0.8)
             axes.grid(axis="y", color="0.93")
             axes.set(title=title, xlabel="points of accuracy")
-        first.set_yticks(range(len(rows)), [label for label, _ in rows])
-        first.invert_yaxis()
+        first.set_yticks(range(len(rows)), [label for label, _ in rows], fontsize=8)
+        first.set_ylim(len(rows) - 0.5, -0.5)
         drawing.legend(loc="outside lower center", ncols=3, frameon=False)
 
 

@@ -76,7 +76,7 @@ def trained_arm(claim: Claim, outcome: Outcome, data: Dataset) -> Scored:
     assert outcome.group and outcome.setting is not None
     args = settings_for(claim, outcome.arm, *as_flags(outcome.setting), "--seed", str(claim.seeds[0]))
     hits = [hits_of(outcome.group.folders[seed], data, args.device) for seed in claim.seeds]
-    worst = [score for seed, score in outcome.group.scores("worst_group").items() if seed in claim.seeds]
+    worst = list(outcome.group.scores("worst_group").values())
     setting = ", ".join(f"{name} {value}" for name, value in outcome.setting.items())
     return Scored(setting, torch.stack(hits), worst, outcome.held_out or 0.0, args)
 

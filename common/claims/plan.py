@@ -104,15 +104,17 @@ class Records:
         return group
 
     def scores(self, arm: Arm, more: list[str], seeds: range) -> tuple[Group | None, Scores, list[Job]]:
-        """The arm's runs with these further flags, their scores, and the jobs for the seeds that have none."""
+        """The arm's runs with these further flags and seeds, their scores, and a job for each seed that has none."""
         script, flags = script_and_flags(self.claim, arm, *more)
         group = self.find(script, flags)
-        stored = group.scores(self.claim.metric) if group else {}
-        outdated = [seed for seed, record in group.records.items() if record["env"].get("outdated")] if group else []
-        if group and not stored and not outdated:
+        if not group:
+            return None, {}, [Job(script, flags, seed) for seed in seeds]
+        outdated = {seed for seed, record in group.records.items() if record["env"].get("outdated")}
+        group = group.only(set(seeds) - outdated)
+        scores = group.scores(self.claim.metric)
+        if group.records and not scores:
             names = ", ".join(group.metric_names[:12])
             raise UserError(f"{self.claim.name}: its runs have no metric {self.claim.metric!r}: use one of {names}")
-        scores = {seed: score for seed, score in stored.items() if seed in seeds and seed not in outdated}
         missing = [seed for seed in seeds if seed not in scores]
         return group, scores, [Job(script, flags + ["--overwrite"] * (seed in outdated), seed) for seed in missing]
 

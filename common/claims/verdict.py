@@ -44,16 +44,13 @@ def verdict_of(gain: Difference | None, published: float | None) -> str:
     return "inconclusive"
 
 
-def difference(first: Outcome, second: Outcome | None, metric: str | None = None) -> Difference | None:
-    """In the claim's metric, or in another, over the seeds that both have. They must be scored on the same images."""
+def difference(first: Outcome, second: Outcome | None, metric: str) -> Difference | None:
+    """Over the seeds that both have. They must be scored on the same images."""
     if not (second and first.group and second.group):
         return None
     if first.group.settings["test_images"] != second.group.settings["test_images"]:
         return None
-    if metric is None:
-        return paired(first.scores, second.scores)
-    counted = {seed: score for seed, score in first.group.scores(metric).items() if seed in first.scores}
-    return paired(counted, second.group.scores(metric))
+    return paired(first.group.scores(metric), second.group.scores(metric))
 
 
 def control_outcome(plan: Plan, name: str) -> Outcome | None:
@@ -70,8 +67,8 @@ def findings_of(plan: Plan) -> list[Finding]:
         reference = control if arm.against == "control" else plan.outcomes[arm.against]
         theirs = reference and reference.arm.published
         published = round(arm.published - theirs, 2) if arm.published and theirs else None
-        gain = difference(outcome, reference)
+        gain = difference(outcome, reference, plan.claim.metric)
         against = reference.arm.name if reference else arm.against
-        over_control = difference(outcome, control)
+        over_control = difference(outcome, control, plan.claim.metric)
         findings.append(Finding(outcome, against, published, gain, over_control, verdict_of(gain, published)))
     return findings

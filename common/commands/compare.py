@@ -145,7 +145,7 @@ def trained_arms(plan: Plan, data: Dataset, left_out: dict[str, str]) -> dict[st
     found = {}
     for name, outcome in plan.outcomes.items():
         assert outcome.group
-        if diverged := [seed for seed in outcome.group.diverged if seed in plan.claim.seeds]:
+        if diverged := outcome.group.diverged:
             cause = outcome.group.records[diverged[0]]["diverged"]
             if name == "baseline":
                 raise UserError(cause)

@@ -1,7 +1,7 @@
 """Finished runs, in groups that differ by seed alone. Nothing outside a group is a repeat of it."""
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any, NamedTuple
@@ -37,6 +37,11 @@ class Group(NamedTuple):
     @property
     def at_chance(self) -> list[int]:
         return [seed for seed, record in self.records.items() if chance_warning(record, self.folders[seed])]
+
+    def only(self, seeds: Container[int]) -> "Group":
+        parts: list[dict[int, Any]] = [self.metrics, self.folders, self.records]
+        kept = [{seed: value for seed, value in part.items() if seed in seeds} for part in parts]
+        return Group(self.settings, self.changed, *kept)
 
     def scores(self, metric: str) -> Scores:
         """A run that diverged has the accuracy of a guess, whatever the metric."""

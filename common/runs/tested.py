@@ -30,6 +30,15 @@ class Tested(NamedTuple):
     test: Images  # those of the dataset's test images that it has not learned
 
 
+def was_trained_under_split(folder: Path, config: dict[str, Any], data: Dataset) -> bool:
+    """A run with no test images learned them too, as may one that learned a whole domain."""
+    if not config["test_images"] or "source" in config:
+        return False
+    if as_read := dataset_as_read(folder):
+        return as_read == data.as_read
+    return config["dataset"] == data.name and data.official_split
+
+
 def load_tested(folder: Path, args: Testing, data: Dataset, trains_another: bool = False) -> Tested:
     """The model must know the classes of `data`."""
     if args.model and not trains_another:
@@ -51,8 +60,8 @@ def load_tested(folder: Path, args: Testing, data: Dataset, trains_another: bool
     if args.val_fraction or getattr(args, "tune_fraction", None):
         remedy = "leave out --val-fraction, or test a model that was trained with the same one"
         test = unlearned(data.test, learned, "the held-out share", remedy)
-    elif config["test_images"] and "source" not in config and dataset_as_read(folder) in ("", data.as_read):
-        test = data.test  # the split that it was trained under, which stays as given
+    elif was_trained_under_split(folder, config, data):
+        test = data.test  # it stays as given
     else:
         test = unlearned(data.test, learned, f"the test split of {data.name}", "give another --dataset")
     return Tested(folder, record, model, learned, test)

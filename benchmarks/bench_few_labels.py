@@ -35,11 +35,9 @@ from .few_label_trials import (
     Problem,
     Setting,
     accuracies,
-    next_labels,
     peer_accuracy,
     rare_classes,
     strangers,
-    wrong_labels,
 )
 
 SHOTS = (1, 4, 16)
@@ -89,8 +87,7 @@ def measured(problem: Problem, settings: dict[int, dict[str, Setting]], others: 
         return accuracies(problem, shots, seed) | peers
 
     def advice(seed: int) -> dict[str, float]:
-        labels = rare_classes(problem, seed) | wrong_labels(problem, seed) | next_labels(problem, seed)
-        return labels | strangers(problem, others, seed)
+        return rare_classes(problem, seed) | strangers(problem, others, seed)
 
     return {
         "classes": len(problem.text),

@@ -50,6 +50,7 @@ NEW = {  # scored only once the design was fixed
     "Office": Source("ChristophRaab/Office_Caltech_DA_Dataset", "amazon"),
 }
 SOURCES = DESIGN | NEW
+RISK_DESIGN = ["EuroSAT", "Brain MRI", "DTD", "Pets (cats)", "TrashNet"]  # those of DESIGN that the risks are tried on
 NOT_CLASSES = ("BACKGROUND_Google", "Faces_easy")  # Caltech's clutter, and its second copy of Faces
 
 

@@ -19,7 +19,8 @@ from common.tools.fit.label_next import labelling_order
 from .few_label_data import POOL
 from .few_label_peers import PEERS, transclip
 
-TAIL = 12  # in an unbalanced set, the commonest class has this many times the images of the rarest
+TAIL = 12  # in a long tail, the commonest class has this many times the images of the rarest
+PILE = 300  # unlabelled images in an uneven pile
 Setting = dict[str, float]
 
 
@@ -56,10 +57,9 @@ def peer_accuracy(problem: Problem, peer: str, setting: Setting, shots: int, see
 
 
 def accuracies(problem: Problem, shots: int, seed: int) -> dict[str, float]:
-    pool, labels, text, tested, truth = problem
-    drawn = problem.is_drawn(shots, seed)
-    known = problem.part(drawn)
-    heads = {"fit": fit_head(*known, text), "unlabelled": fit_head(*known, text, unlabelled=pool[~drawn])}
+    _, _, text, tested, truth = problem
+    known = problem.part(problem.is_drawn(shots, seed))
+    heads = {"fit": fit_head(*known, text)}
     if shots:
         heads["no text"] = fit_head(*known)
         heads["shuffled"] = fit_head(*known, text[derangement(len(text), seed)])
@@ -67,13 +67,63 @@ def accuracies(problem: Problem, shots: int, seed: int) -> dict[str, float]:
     found["text alone"] = problem.accuracy(tested @ text.T)
     confidence, predicted = heads["fit"](tested).softmax(1).max(1)
     found["calibration error"] = calibration_error(calibration(predicted == truth, confidence))
-
-    share = TAIL ** (-shuffled(len(text), seed) / (len(text) - 1))
-    in_tail = problem.is_drawn(shots + (POOL - shots) * share[labels], seed)
-    unbalanced = {"fit": heads["fit"], "unlabelled": fit_head(*known, text, unlabelled=pool[in_tail & ~drawn])}
-    for arm, head in unbalanced.items():  # the test images count as often as their class is met
-        found[f"unbalanced, {arm}"] = percent((head(tested).argmax(1) == truth) * share[truth] / share[truth].mean())
     return found
+
+
+def mixes(classes: int, seed: int) -> dict[str, Tensor]:
+    """How common each class is, in each of the uneven piles."""
+    place = shuffled(classes, seed)
+    return {
+        "long tail": TAIL ** (-place / (classes - 1)),
+        "half absent": (place < classes / 2).float(),
+        "nine tenths": torch.where(place == 0, 9.0 * (classes - 1), 1.0),
+        "one class": (place == 0).float(),
+    }
+
+
+def piles(problem: Problem, shots: int, seed: int) -> dict[str, float]:
+    """What unlabelled images add. The even pile is the pool's rest. The others come from it, with repeats.
+
+    The gain is on test images that count as often as their class does in the pile, and then on all alike.
+    """
+    pool, labels, text, tested, truth = problem
+    drawn = problem.is_drawn(shots, seed)
+    known = problem.part(drawn)
+
+    def hits(unlabelled: Tensor | None) -> Tensor:
+        return (fit_head(*known, text, unlabelled=unlabelled)(tested).argmax(1) == truth).float()
+
+    plain = hits(None)
+    found = {"fit": percent(plain), "even": percent(hits(pool[~drawn]) - plain)}
+    for name, share in mixes(len(text), seed).items():
+        draw = torch.Generator().manual_seed(seed)
+        gains = hits(pool[torch.multinomial(share[labels] * ~drawn, PILE, replacement=True, generator=draw)]) - plain
+        found[name] = percent(gains * share[truth] / share[truth].mean())
+        found[f"{name}, even test"] = percent(gains)
+    return found
+
+
+def unrelated_names(problem: Problem, others: Tensor, seed: int) -> dict[str, float]:
+    """What the text of other datasets' classes adds to no text, by the number of shots."""
+    text = others[shuffled(len(others), seed)[: len(problem.text)]]
+    found = {}
+    for shots in 1, 4, 16:
+        known = problem.part(problem.is_drawn(shots, seed))
+        misled, plain = (problem.accuracy(fit_head(*known, words)(problem.tested)) for words in (text, None))
+        found[f"unrelated, {shots}"] = misled - plain
+    return found
+
+
+def text_only_kept(problem: Problem, others: Tensor, seed: int) -> dict[str, float]:
+    """At four images a class, with a fifth left only their text: what --abstain does to those, and to `others`."""
+    bare = shuffled(len(problem.text), 0)[seed % len(problem.text) :: 5]
+    features, labels = problem.part(problem.is_drawn(4, seed) & ~torch.isin(problem.labels, bare))
+    landmarks, threshold = landmarks_of(examples_of(features, labels, problem.text)[0])
+    own = problem.tested[torch.isin(problem.truth, bare)]
+    return {
+        "text-only kept": percent((own @ landmarks.T).amax(1) >= threshold),
+        "others refused": percent((others @ landmarks.T).amax(1) < threshold),
+    }
 
 
 def rare_classes(problem: Problem, seed: int) -> dict[str, float]:
@@ -100,6 +150,7 @@ def wrong_labels(problem: Problem, seed: int) -> dict[str, float]:
     _, clean_scores = doubts_of(examples_of(features, labels, problem.text)[0])
     return {
         "wrong labels found": percent(torch.isin(wrong, scores.topk(len(labels) // 5).indices)),
+        "wrong labels doubted": percent(scores[wrong] > LOOKS_WRONG),
         "right labels doubted": percent(clean_scores > LOOKS_WRONG),
     }
 

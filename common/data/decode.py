@@ -28,7 +28,7 @@ from .resizing import SQUASH, Resizing, resize
 from .table import name_key
 
 MAX_PIXELS = 80_000_000
-CACHE_FORMAT = 3  # of what is remembered of checked files
+CACHE_FORMAT = 4  # of what is remembered of checked files
 CHUNK = 64  # images that a thread or process takes at a time
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".heic", ".heif", ".avif")

@@ -13,7 +13,7 @@ from .images import Images
 from .names import some
 
 SIDE = 16
-LOOK = np.dtype([("hash", "<u8"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", 3), ("blank", "?")])
+LOOK = np.dtype([("hash", "<u8"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", 3)])
 # Two images are one picture if their edges correlate this well, and no pixel or mean colour differs by more.
 CORRELATION, PIXEL, COLOUR = 0.97, 32, 6
 TABLES = 16  # sorted orders in which a copy may turn up beside its original
@@ -26,10 +26,9 @@ def look_of(data: bytes) -> bytes:
 
 
 def look_of_image(image: Image.Image) -> bytes:
-    blank = image.info.get("from 16 bits") and np.ptp(np.asarray(image)) < 16
     small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, image.info.get("extent"))
     grey, colour = small.convert("L").tobytes(), small.reduce(SIDE).tobytes()
-    return bytes(8) + grey + colour + bytes([bool(blank)])
+    return bytes(8) + grey + colour
 
 
 def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -66,16 +65,11 @@ def are_copies(images: Images, others: Images) -> np.ndarray:
 
 
 def warn_of_blanks(paths: list[str], looks: np.ndarray) -> None:
-    is_flat = (np.ptp(looks["grey"], axis=(1, 2)) == 0) & ~looks["blank"]
+    is_flat = np.ptp(looks["grey"], axis=(1, 2)) == 0
     if flat := [paths[i] for i in np.flatnonzero(is_flat)]:
         note(
             f"{len(flat):,} images are read as one flat colour: {some(flat, 3)}. Open them to check: a white drawing "
             "on a transparent ground is laid over white"
-        )
-    if blank := [paths[i] for i in np.flatnonzero(looks["blank"])]:
-        note(
-            f"{len(blank):,} 16-bit images use 12 bits or fewer, and so are read as nearly black or blank: "
-            f"{some(blank, 3)}. Scale them to the full 16 bits, or save them with 8"
         )
 
 

@@ -1,5 +1,6 @@
 """RandAugment (Cubuk et al., 2020) on whole uint8 batches, with no shape that depends on a draw."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -80,26 +81,30 @@ def fixmatch_amounts(level: Tensor, sign: Tensor, size: int) -> Amounts:
 
 
 def one_operation(batch: Tensor, fixmatch: bool, generator: Generator) -> Tensor:
-    """Deal the images into equal hands at random, one for each operation. Copies fill the hands, and are dropped."""
+    """Apply one random operation to each image.
+
+    The shuffled batch is cut into equal groups, one for each operation, so that no tensor's shape depends on the draw.
+    Repeated images fill up the groups, and are dropped at the end.
+    """
     count, size = len(batch), batch.shape[-1]
-    hand = -(-count // len(OPERATIONS))
-    deal = torch.randperm(hand * len(OPERATIONS), generator=generator, device=generator.device).to(batch.device)
-    draws = torch.rand(3, len(deal), 1, 1, 1, generator=generator, device=generator.device).to(batch.device)
+    group = math.ceil(count / len(OPERATIONS))
+    order = torch.randperm(group * len(OPERATIONS), generator=generator, device=generator.device).to(batch.device)
+    draws = torch.rand(3, len(order), 1, 1, 1, generator=generator, device=generator.device).to(batch.device)
     sign = torch.where(draws[0] < 0.5, -1.0, 1.0)
     if fixmatch:
         amounts = fixmatch_amounts((9 * draws[1] + 1).floor() / 10, sign, size)
     else:
         amounts = standard_amounts(torch.full_like(sign, 9 / 30), sign, size)
 
-    dealt, results = batch[deal % count], []
+    shuffled, results = batch[order % count], []
     for place, (name, operation) in enumerate(OPERATIONS.items()):
-        rows = slice(place * hand, (place + 1) * hand)
+        rows = slice(place * group, (place + 1) * group)
         amount = amounts.get(name.split()[0], sign)[rows]
-        results.append(operation(dealt[rows].float(), amount).clamp(0, 255).byte())
+        results.append(operation(shuffled[rows].float(), amount).clamp(0, 255).byte())
     changed = torch.cat(results)
     if fixmatch:  # it skips half of its operations
-        changed = torch.where(draws[2] < 0.5, changed, dealt)
-    return changed[deal.argsort()[:count]]
+        changed = torch.where(draws[2] < 0.5, changed, shuffled)
+    return changed[order.argsort()[:count]]
 
 
 def rand_augment(batch: Tensor, generator: Generator, fixmatch: bool = False) -> Tensor:

@@ -16,7 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# For features whose mean squared distance from their centre is 1. The data must earn a step away from the first.
+# For features whose mean squared distance from their centre is 1. The first is the default: another is chosen only if
+# its lower held-out error outweighs a cost that grows with its distance from the first.
 PENALTIES = [0.5 * 2.0**step for step in (0, -1, 1, -2, 2, -3, 3, -4, 4)]
 SHARPNESS = 15.0  # from regression's scale to that of logits, until held-out images say otherwise
 MOST_HELD_OUT = 2048

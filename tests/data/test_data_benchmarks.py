@@ -500,7 +500,9 @@ def lists(monkeypatch):
     """The real label files. They come without images, so the check of the images is left out."""
 
     def unchecked(folder, paths, skip):
-        return np.arange(1, len(paths) + 1, dtype=np.uint64), np.zeros(len(paths), looks.LOOK)
+        found = np.zeros(len(paths), looks.LOOK)
+        found["hash"] = np.arange(1, len(paths) + 1)
+        return found["hash"].copy(), found
 
     monkeypatch.setattr("common.data.dataset.check_and_look", unchecked)
     return Path(REAL) / "lists"

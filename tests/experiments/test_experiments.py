@@ -102,6 +102,7 @@ def test_grad_cam_of_a_pooled_cnn_is_its_class_activation_map(make_learner):
     maps, predicted = grad_cam(model, images)
     cam = torch.einsum("ntd,nd->nt", model.backbone(images), model.head.weight[predicted]).relu().view(-1, 1, 4, 4)
     cam = F.interpolate(cam, 32, mode="bilinear")[:, 0]
+    cam = cam - cam.amin((1, 2), keepdim=True)
     torch.testing.assert_close(maps, cam / cam.amax((1, 2), keepdim=True))
     vit = make_learner("--backbone vit-tiny")[0].model.eval()
     assert grad_cam(vit, examples(vit, data.test, seed=3)[0])[0].max() == 1

@@ -21,7 +21,6 @@ import exp_iid
 from common.data import Images
 from common.data.augment import eval_views
 from common.data.splits import at_most
-from common.devices import without_tuning
 from common.errors import run_command
 from common.flags import as_baseline, experiment_parser
 from common.model import Classifier, load_model
@@ -66,7 +65,6 @@ def pgd(
     return attacked
 
 
-@without_tuning()  # the number of images still worth attacking changes from batch to batch
 def robust_accuracy(run: Run[Attack], model: Classifier, source: Classifier, feed: Feed, eps: float) -> float:
     """The share of images that `model` gets right, both clean and after every attack on `source`."""
     args = run.args

@@ -7,8 +7,6 @@ import os
 import platform
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -35,8 +33,7 @@ def choose_device(name: str | None) -> torch.device:
             cause = _why_gpu_is_unused() or f"PyTorch sees {count} GPUs"
             raise UserError(f"--device {device}: {cause}; use --device cpu")
         torch.cuda.set_device(device)
-        if IN_COMMAND.get():  # a library leaves these to its caller
-            torch.backends.cudnn.benchmark = True
+        if IN_COMMAND.get():  # a library leaves this to its caller
             torch.backends.cudnn.allow_tf32 = False  # evaluation and attacks need all of float32
     elif platform.libc_ver()[0] == "glibc":
         # Keep freed activations in the heap. Otherwise each step returns them to the system and faults them in again.
@@ -86,17 +83,6 @@ def _has_nvidia_card() -> bool:
         if vendor.read_text().strip() == NVIDIA and vendor.with_name("class").read_text().startswith(DISPLAY_CLASS):
             return True
     return False
-
-
-@contextmanager
-def without_tuning() -> Iterator[None]:
-    """For batches whose size keeps changing. cuDNN would time all its algorithms again for each new size."""
-    before = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:

@@ -67,10 +67,7 @@ def test_only_a_command_changes_cudnns_flags(monkeypatch):
         devices.choose_device("cuda")
         assert (cudnn.benchmark, cudnn.allow_tf32) == (False, True)
         run_command(lambda: devices.choose_device("cuda"))
-        assert (cudnn.benchmark, cudnn.allow_tf32) == (True, False)
-        with devices.without_tuning():
-            assert (cudnn.benchmark, cudnn.allow_tf32) == (False, False)
-        assert cudnn.benchmark
+        assert (cudnn.benchmark, cudnn.allow_tf32) == (False, False)
 
 
 def fill_the_gpu():

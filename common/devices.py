@@ -92,7 +92,9 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
     cpu = torch.cpu.get_capabilities()
-    return torch.bfloat16 if cpu.get("avx512_bf16") or cpu.get("amx_bf16") else torch.float32
+    # Without AMX, an Intel core has bfloat16 instructions that are slower than its float32 ones.
+    is_faster = cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and "Intel" not in str(cpu.get("cpu_name")))
+    return torch.bfloat16 if is_faster else torch.float32
 
 
 def precision_name(dtype: torch.dtype) -> str:

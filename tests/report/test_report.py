@@ -243,7 +243,7 @@ def test_figures_plot_the_mean_of_every_method(write, printed, monkeypatch):
     assert list(calls["curves"]) == ["ExLG", "later"]
     assert list(calls["curves"]["ExLG"].items()) == [("0", 90.5), ("0.5", 70), ("2", 40), ("16", 10.5)]
     np.testing.assert_allclose(np.nan_to_num(calls["heat_maps"]["ExLG"][0]), np.tril(matrices.mean(0)))
-    assert calls["bars"] == {"ExLG": {"plasticity": 80, "stability": 20.5, "tradeoff": 30}}
+    assert calls["bars"] == {"ExLG": {"plasticity": 80, "stability": 20.5, "trade-off": 30}}
 
 
 def test_a_figure_is_also_a_pdf_and_marks_a_run_at_chance(write, printed, tmp_path, monkeypatch):

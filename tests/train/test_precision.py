@@ -17,12 +17,13 @@ TINY = "--epochs 1 --limit 32 --image-size 8 --batch-size 16"
     [
         ("cpu", {"avx512_f": True, "avx512_bf16": False}, torch.float32),
         ("cpu", {"avx512_bf16": True}, torch.bfloat16),
-        ("cpu", {"amx_bf16": True}, torch.bfloat16),
+        ("cpu", {"avx512_bf16": True, "cpu_name": "Intel Xeon"}, torch.float32),
+        ("cpu", {"amx_bf16": True, "cpu_name": "Intel Xeon"}, torch.bfloat16),
         ("cuda", (7, 5), torch.float16),
         ("cuda", (8, 0), torch.bfloat16),
     ],
 )
-def test_auto_takes_16_bits_only_where_they_are_native(monkeypatch, device, has, expected):
+def test_auto_takes_16_bits_only_where_they_are_faster(monkeypatch, device, has, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: has)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: has)
     assert choose_precision("auto", torch.device(device)) == expected

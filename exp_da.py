@@ -57,6 +57,7 @@ class Adaptation(Settings):
 
     source: str | None = flag(help="the labelled domain (default: the first), or `all` for one run each")
     target: str | None = flag(help="adapt to this domain: its images are the unlabelled set")
+    scored: list[str] | None = flag(nargs="+", old=None, metavar="DOMAIN", help="default: all but the source")
     label_ratio: float | None = flag(type=share, help="semi-supervised, with this share of each class labelled")
     labels_per_class: int | None = flag(type=positive_int, help="semi-supervised, with so many labels a class")
     labelled_list: Path | None = unkeyed(type=Path, metavar="FILE", help="semi-supervised: an image's path a line")
@@ -233,7 +234,10 @@ def domain_problem(args: Adaptation, data: Dataset, source: str) -> Problem:
     elif target:
         tests = {target: test[target]}
     else:
-        tests = {name: images for name, images in test.items() if name != source}
+        scored = [domain_named(data, name, "--scored") for name in args.scored or data.domains]
+        tests = {name: images for name, images in test.items() if name in scored and name != source}
+    if not tests:
+        raise UserError(f"--scored names only {source}, which is the source: add another domain")
     for name, images in [(source, labelled), *tests.items()]:
         if not len(images):
             raise UserError(f"domain {name!r} has no images in a split that this run needs: give it train and test")
@@ -400,6 +404,8 @@ def learn(
 
 def unread_settings(args: Adaptation, problem: Problem) -> list[str]:
     unread = [name for name in ("source", "target", "label_ratio", "labels_per_class") if name not in problem.settings]
+    if not args.source or args.target or args.val_fraction:
+        unread.append("scored")
     if args.steps:
         unread.append("epochs")
     if not problem.unlabelled:

@@ -88,8 +88,7 @@ def control_of(claim: Claim, arm: Arm, data: Dataset) -> Arm | None:
 class Records:
     """Finds the runs of a claim's commands among `groups`. `data` is the claim's dataset, or its outline."""
 
-    def __init__(self, claim: Claim, groups: list[Group], data: Dataset) -> None:
-        self.claim = claim
+    def __init__(self, groups: list[Group], data: Dataset) -> None:
         self.data = data
         self.groups = [group for group in groups if group.settings["dataset"] == data.name]
         self.as_read = {data.as_read} if data.as_read else set()  # otherwise, the first match settles which copy
@@ -103,18 +102,18 @@ class Records:
             self.as_read = group.env("as_read")
         return group
 
-    def scores(self, arm: Arm, more: list[str], seeds: range) -> tuple[Group | None, Scores, list[Job]]:
+    def scores(self, claim: Claim, arm: Arm, more: list[str], seeds: range) -> tuple[Group | None, Scores, list[Job]]:
         """The arm's runs with these further flags and seeds, their scores, and a job for each seed that has none."""
-        script, flags = script_and_flags(self.claim, arm, *more)
+        script, flags = script_and_flags(claim, arm, *more)
         group = self.find(script, flags)
         if not group:
             return None, {}, [Job(script, flags, seed) for seed in seeds]
         outdated = {seed for seed, record in group.records.items() if record["env"].get("outdated")}
         group = group.only(set(seeds) - outdated)
-        scores = group.scores(self.claim.metric)
+        scores = group.scores(claim.metric)
         if group.records and not scores:
             names = ", ".join(group.metric_names[:12])
-            raise UserError(f"{self.claim.name}: its runs have no metric {self.claim.metric!r}: use one of {names}")
+            raise UserError(f"{claim.name}: its runs have no metric {claim.metric!r}: use one of {names}")
         missing = [seed for seed in seeds if seed not in scores]
         return group, scores, [Job(script, flags + ["--overwrite"] * (seed in outdated), seed) for seed in missing]
 
@@ -140,8 +139,9 @@ def grid_of(claim: Claim, arm: Arm) -> list[Setting]:
     return grid[:most]
 
 
-def search(records: Records, arm: Arm) -> Search:
-    claim = records.claim
+def search(records: Records, claim: Claim, arm: Arm) -> Search:
+    if claim.tune_script:
+        claim = replace(claim, script=claim.tune_script, metric="accuracy")
     grid = grid_of(claim, arm)
     if grid == [{}] and (claim.search or not claim.tune):
         return Search({}, None, 1, [], [])
@@ -149,7 +149,7 @@ def search(records: Records, arm: Arm) -> Search:
     seeds = range(TUNING_SEED, TUNING_SEED + 1)
     rounds = 2 if claim.widen else 1
     while True:
-        trials = [records.scores(arm, as_flags(setting) + claim.tune, seeds) for setting in grid]
+        trials = [records.scores(claim, arm, as_flags(setting) + claim.tune, seeds) for setting in grid]
         rounds -= 1
         if jobs := [job for _, _, missing in trials for job in missing]:
             later = [jobs[0]._replace(seed=TUNING_SEED + 1 + place) for place in range(WIDER * rounds)]
@@ -162,7 +162,7 @@ def search(records: Records, arm: Arm) -> Search:
 
 
 def plan_of(claim: Claim, groups: list[Group], data: Dataset) -> Plan:
-    records = Records(claim, groups, data)
+    records = Records(groups, data)
     arms = [each for arm in claim.arms for each in (arm, control_of(claim, arm, data)) if each]
     searches: dict[str, Search] = {}
     outcomes = {}
@@ -171,9 +171,9 @@ def plan_of(claim: Claim, groups: list[Group], data: Dataset) -> Plan:
         if arm.of and not claim.tune_controls:  # it runs at its method's setting
             found = searches[arm.of]._replace(held_out=None, jobs=[], later=[])
         else:
-            found = search(records, arm)
+            found = search(records, claim, arm)
         searches[arm.name] = found
-        group, scores, jobs = records.scores(arm, as_flags(found.best or {}) + claim.test, claim.seeds)
+        group, scores, jobs = records.scores(claim, arm, as_flags(found.best or {}) + claim.test, claim.seeds)
         if found.best is None:
             script, flags = script_and_flags(claim, arm, *claim.test)
             group, scores, jobs = None, {}, [Job(script, flags, seed) for seed in claim.seeds]

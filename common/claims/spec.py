@@ -28,6 +28,7 @@ SCALE_KEYS: dict[str, Any] = {
     "flags": str,
     "metric": str,
     "tune": str,
+    "tune_script": str,
     "test": str,
     "seeds": int,
     "table": str,
@@ -74,6 +75,7 @@ class Claim:
     about: str = ""  # what this scale changes, or needs
     metric: str = "accuracy"
     tune: list[str] = field(default_factory=list)  # flags under which held-out images are scored. Without, no search
+    tune_script: str = ""  # for a script that tests a model: the one that trains it, whose accuracy is then searched
     test: list[str] = field(default_factory=list)
     seeds: range = range(5)
     search: bool = True  # if not, each arm's own setting is scored on the held-out images
@@ -114,8 +116,9 @@ def read_file(path: Path) -> dict[str, Table]:
         for scale, changes in table.get("scales", {}).items():
             require_keys(changes, SCALE_KEYS, f"{path}: {name}, scale {scale},")
         for part in [table, *table.get("scales", {}).values()]:
-            if part.get("script", "").endswith(".py"):
-                part["script"] = str(path.parent / part["script"])
+            for key in ("script", "tune_script"):
+                if part.get(key, "").endswith(".py"):
+                    part[key] = str(path.parent / part[key])
     return tables
 
 
@@ -184,7 +187,7 @@ def claim_of(name: str, table: Table, scale: str | None = None, methods: list[st
         if arm.against not in [*names, "control"]:
             raise UserError(f"{name}: {arm.name} is against {arm.against!r}, which is not an arm: use one of {names}")
 
-    as_given = ("title", "about", "metric", "widen", "tune_controls", "chosen")
+    as_given = ("title", "about", "metric", "tune_script", "widen", "tune_controls", "chosen")
     plain = {key: table[key] for key in as_given if key in table}
     seeds = range(table.get("seeds", 5))
     return Claim(name, scale, table["script"], flags, arms, tune=tune, test=test, seeds=seeds, **plain)

@@ -149,6 +149,15 @@ def test_a_setting_that_diverges_loses_the_search_and_a_seed_that_does_counts_as
     assert row["seeds"] == "3" and float(row["gain"]) < -10
 
 
+def test_a_claim_on_a_trained_model_takes_the_search_of_the_script_that_trains_it(rows, ran, capsys):
+    rows(verify)
+    Path("attack.toml").write_text('tune_script = "iid"\nmetric = "robust/2"' + SMALL.replace("iid", "pgd"))
+    verify.main(["attack.toml", "--list"])
+    commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
+    assert {Path(command[1]).name for command in commands} == {"exp_pgd.py"}
+    assert [exp_iid.parse(command[2:]) for command in commands] == ran[-9:]
+
+
 def test_another_method_gets_the_same_test_and_joins_the_report(rows, ran):
     rows(verify)
     count = len(ran)

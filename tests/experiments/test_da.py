@@ -96,6 +96,15 @@ def test_each_source_in_turn_prints_the_matrix(experiment, capsys):
     assert [row[1:].index("-") for row in rows] == [0, 1, 2, 3]
 
 
+def test_the_scored_domains_change_the_score_and_not_the_model(experiment):
+    every = experiment(f"da --steps 2 {QUICK}").record["metrics"]["targets"]
+    some = experiment(f"da --steps 2 {QUICK} --scored Noisy plain coloured").record["metrics"]
+    assert some["targets"] == {"coloured": every["coloured"], "noisy": every["noisy"]}
+    assert some["accuracy"] == pytest.approx((every["coloured"] + every["noisy"]) / 2)
+    with pytest.raises(UserError, match="only plain, which is the source"):
+        experiment(f"da --steps 2 {QUICK} --scored plain")
+
+
 def test_a_teacher_is_trained_once_and_changes_the_student(experiment, capsys):
     plain = experiment(f"da --steps 5 {QUICK}")
     student = experiment(f"da --steps 5 {QUICK} --teacher resnet18-quarter")

@@ -19,19 +19,19 @@ from torch import Generator, Tensor
 from common.data import Dataset, Images, concat, dataset_from
 from common.data.augment import augment
 from common.data.splits import at_most, held_out, held_out_of_domains
-from common.devices import autocast
-from common.errors import UserError, run_command
-from common.flags import experiment_parser
+from common.flags.parser import experiment_parser
+from common.flags.recipes import Recipe, settings_from
 from common.methods import REGISTRY, Method, Outputs
 from common.methods.exlg import ExLG
 from common.model import Classifier
-from common.plots import bars, heat_maps, printed
-from common.recipes import Recipe, settings_from
 from common.records import Metrics
+from common.report.plots import bars, heat_maps, printed
 from common.runs import Run, finish, show
 from common.scoring import outputs_of, percent, restricted, validation
 from common.settings import Settings, flag, non_negative, positive_int, whole
-from common.train import Feed, Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
+from common.system.devices import autocast
+from common.system.errors import UserError, run_command
+from common.train import Feed, Learner, feed_for, new_learner, open_trainer, open_training_run, shuffled, steps_in_epoch
 
 
 class Continual(Settings):
@@ -277,7 +277,7 @@ def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: li
     validate = validation(run, model, [feed.images for feed in tests])
     objective = partial(replay_loss, args=args, learner=learner, buffer=buffer)
 
-    with training(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
+    with open_trainer(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
         for epoch, done in trainer.epochs():
             task = epoch // args.epochs
             order = shuffled(len(feeds[task]), args.batch_size, args.seed, epoch)
@@ -370,18 +370,18 @@ def main(argv: list[str] | None = None) -> Run:
     args = settings_for(flags, data)
     by_domain = splits_by_domain(args, data)
     tasks = make_tasks(args, data, by_domain)
-    trains = [task.train for task in tasks]
-    tests = [task.test for task in tasks]
+    train = [task.train for task in tasks]
+    test = [task.test for task in tasks]
     size = buffer_size(args, data)
 
     found = {"buffer": size, "tasks": [task.name for task in tasks], "by_domain": by_domain}
     unread = unread_settings(args, size)
     tag = f"{args.strategy}{size or ''}"
-    with training_run(args, __file__, data, train=trains, test=tests, found=found, unread=unread, tags=[tag]) as run:
+    with open_training_run(args, __file__, data, train=train, test=test, found=found, unread=unread, tags=[tag]) as run:
         if not run.is_finished:
-            learner = new_learner(run, data, labelled=trains[0])
-            stream = [concat(trains)] if args.strategy == "joint" else trains
-            test_feeds = [feed_for(learner.model, test) for test in tests]
+            learner = new_learner(run, data, labelled=train[0])
+            stream = [concat(train)] if args.strategy == "joint" else train
+            test_feeds = [feed_for(learner.model, images) for images in test]
             matrix, with_task_known = learn(run, learner, stream, test_feeds, size)
             metrics = summary(matrix)
             if not by_domain:

@@ -24,13 +24,11 @@ from common.data import NAMES, Dataset, Images, concat, dataset_from, name_key
 from common.data.augment import augment
 from common.data.leaks import Learned, is_learned, unlearned
 from common.data.splits import at_most, class_size, held_out, listed, rank_in_class, sample_of
-from common.errors import UserError, note, run_command
-from common.flags import as_baseline, experiment_parser
+from common.flags.parser import as_baseline, experiment_parser
+from common.flags.recipes import Recipe, settings_from
 from common.losses import IGNORE
 from common.methods import REGISTRY, Outputs
 from common.model import Classifier, load_model
-from common.ranks import rank
-from common.recipes import Recipe, settings_from
 from common.records import Metrics
 from common.report import print_table
 from common.runs import Run, finish, show, weights_hash
@@ -49,7 +47,9 @@ from common.settings import (
     unkeyed,
     whole,
 )
-from common.train import Learner, cycled, feed_for, fill_caches, new_learner, training, training_run
+from common.system.errors import UserError, note, run_command
+from common.system.ranks import rank
+from common.train import Learner, cycled, feed_for, fill_caches, new_learner, open_trainer, open_training_run
 
 
 class Adaptation(Settings):
@@ -191,7 +191,9 @@ def without_labels(images: Images) -> Images:
 
 
 def blind_sample(images: Images, limit: int) -> Images:
-    """Not even the choice of the unlabelled images may use their labels."""
+    """At most `limit` of the images, chosen without a look at their labels."""
+    if 0 < limit < len(images):
+        note(f"using {limit:,} of {len(images):,} unlabelled images: --limit 0 uses them all")
     return images.take(sample_of(torch.zeros_like(images.labels), limit))
 
 
@@ -249,7 +251,7 @@ def domain_problem(args: Adaptation, data: Dataset, source: str) -> Problem:
 
 
 def without_learned(args: Adaptation, test: Images, trains: list[Images], name: str) -> Images:
-    """A picture or a unit may be in two domains. A benchmark's domains stay as they are given."""
+    """`test` without the pictures and units that are also trained on. A benchmark's domain only gets a warning."""
     learned = Learned(concat(trains).hashes, trains)
     if args.dataset not in NAMES or args.val_fraction:
         return unlearned(test, learned, f"domain {name!r}", "choose another --source")
@@ -379,7 +381,7 @@ def learn(
             labelled_views = views[: args.views * args.batch_size]
             yield views, labelled_views, *targets
 
-    with training(run, learner, objective=objective, lengths=lengths, state=state, validate=validate) as trainer:
+    with open_trainer(run, learner, objective=objective, lengths=lengths, state=state, validate=validate) as trainer:
         for epoch, done in trainer.epochs():
             if unlabelled and done == 0:  # otherwise the checkpoint had this epoch's
                 pseudo.copy_(pseudo_labels(outputs_of(model, unlabelled), args.pseudo_threshold))
@@ -419,7 +421,7 @@ def unread_settings(args: Adaptation, problem: Problem) -> list[str]:
     return unread
 
 
-def planned(args: Adaptation, problem: Problem) -> tuple[Problem, list[int]]:
+def plan_epochs(args: Adaptation, problem: Problem) -> tuple[Problem, list[int]]:
     """The images that the run uses, and the steps of each epoch.
 
     An epoch is a pass over the unlabelled images, or else over the labelled ones. A method that cannot use the
@@ -441,7 +443,7 @@ def train_or_reuse(flags: Namespace, data: Dataset, source: str | None) -> Run:
     """The finished run from `source`, or the semi-supervised one if there is none."""
     args = settings_for(flags, data, source)
     problem = domain_problem(args, data, source) if source else semi_supervised_problem(args, data)
-    problem, lengths = planned(args, problem)
+    problem, lengths = plan_epochs(args, problem)
     train = [problem.labelled, without_labels(problem.unlabelled)]
     test = list(problem.tests.values())
     found = problem.settings | {"epochs": len(lengths), "steps": sum(lengths), "labelled_images": len(problem.labelled)}
@@ -463,7 +465,7 @@ def train_or_reuse(flags: Namespace, data: Dataset, source: str | None) -> Run:
 
     if args.target and problem.unlabelled and not args.val_fraction and not data.official_split:
         note(f"this run learns from the images that it is scored on, without their labels: {args.target} has no split")
-    with training_run(args, __file__, data, train=train, test=test, found=found, unread=unread, tags=tags) as run:
+    with open_training_run(args, __file__, data, train=train, test=test, found=found, unread=unread, tags=tags) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=problem.labelled)
             finish(run, learn(run, learner, problem, lengths, teacher_folder))

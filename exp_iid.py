@@ -18,19 +18,19 @@ from torch import Tensor
 from common.data import Dataset, Images, dataset_from
 from common.data.augment import augment
 from common.data.leaks import split_off
-from common.data.splits import at_most, class_size, held_out, parted, rank_in_class
-from common.errors import UserError, note, run_command
-from common.flags import experiment_parser
+from common.data.splits import at_most, class_size, held_out, rank_in_class, split_by
+from common.flags.parser import experiment_parser
+from common.flags.recipes import Recipe, settings_from
 from common.model import Classifier
-from common.plots import printed, sheet
-from common.recipes import Recipe, settings_from
 from common.records import Metrics
+from common.report.plots import printed, sheet
 from common.runs import Run, finish, show
 from common.runs.inputs import save_predictions
 from common.scoring import outputs_of, scores_of, validation
 from common.scoring.maps import activation_maps, examples, overlay
 from common.settings import Settings, flag, narrowed, part, replaced, share
-from common.train import Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
+from common.system.errors import UserError, note, run_command
+from common.train import Learner, feed_for, new_learner, open_trainer, open_training_run, shuffled, steps_in_epoch
 
 
 class Classification(Settings):
@@ -106,7 +106,7 @@ def settings_for(flags: Namespace, data: Dataset, kind: type[C]) -> C:
 
 
 def first_of_each_class(data: Dataset, images: Images, fraction: float) -> Images:
-    """The first in the official order. Names and domains sort like with like, so any other order is shuffled first."""
+    """The first images in the official order. Other orders put similar images together, so they are shuffled."""
     rank = rank_in_class(images.labels, seed=None if data.official_order else 0)
     quota = (fraction * class_size(images.labels) + 1e-9).floor()
     kept = images.take(rank < quota)
@@ -122,7 +122,7 @@ def selected(args: Classification, data: Dataset) -> Dataset:
     train, test = held_out(args, data.train, data.test)
     train = at_most(first_of_each_class(data, train, args.fraction), args.limit)
     if args.tune_fraction:
-        train, test = parted(train, split_off(train, args.tune_fraction), "--tune-fraction")
+        train, test = split_by(train, split_off(train, args.tune_fraction), "--tune-fraction")
     return replace(data, train=train, test=at_most(test, args.limit))
 
 
@@ -143,7 +143,7 @@ def learn(run: Run, learner: Learner, train: Images, test: Images) -> None:
         for images, labels in feed.batches(order[done:]):
             yield augment(images, args.augment, args.image_size, run.device_generator), labels
 
-    with training(run, learner, objective=learner.loss, lengths=lengths, validate=validate) as trainer:
+    with open_trainer(run, learner, objective=learner.loss, lengths=lengths, validate=validate) as trainer:
         for epoch, done in trainer.epochs():
             for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
@@ -169,7 +169,7 @@ def draw_activations(path: Path, run: Run, model: Classifier, data: Dataset) -> 
 def train_or_reuse(args: Classification, data: Dataset, needs_model: bool = False) -> Run[Classification]:
     """The finished run with these settings, trained now if it is missing, or lacks a model that is needed."""
     tags = [f"{100 * args.fraction:g}pct"] if args.fraction < 1 else []
-    with training_run(args, __file__, data, train=[data.train], test=[data.test], tags=tags) as run:
+    with open_training_run(args, __file__, data, train=[data.train], test=[data.test], tags=tags) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=data.train)
             learn(run, learner, data.train, data.test)

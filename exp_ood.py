@@ -18,13 +18,13 @@ import exp_iid
 from common.data import Dataset, Images, load_test_folder
 from common.data.leaks import unlearned
 from common.data.splits import at_most, known_labels, shared_classes
-from common.errors import UserError, note, run_command
-from common.flags import experiment_parser
+from common.flags.parser import experiment_parser
 from common.model import Classifier
 from common.records import Metrics
-from common.runs import Run, finish, load_tested, show, testing_run
+from common.runs import Run, finish, load_tested, open_testing_run, show
 from common.scoring import outputs_of, percent, restricted
 from common.settings import Testing, flag
+from common.system.errors import UserError, note, run_command
 from common.train import feed_for
 
 
@@ -130,7 +130,7 @@ def main(argv: list[str] | None = None) -> Run:
         "outliers": sets.outliers,
         "full_dataset": sets.complete,
     }
-    with testing_run(args, __file__, data, tested, found=found, unread=["seed"]) as run:
+    with open_testing_run(args, __file__, data, tested, found=found, unread=["seed"]) as run:
         if not run.is_finished:
             finish(run, score(tested.model.to(run.device), tested.test, sets))
     return show(run)

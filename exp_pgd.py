@@ -21,14 +21,14 @@ import exp_iid
 from common.data import Images
 from common.data.augment import eval_views
 from common.data.splits import at_most
-from common.errors import run_command
-from common.flags import as_baseline, experiment_parser
+from common.flags.parser import as_baseline, experiment_parser
 from common.model import Classifier, load_model
-from common.plots import curves, printed
 from common.records import Metrics
-from common.runs import Run, Tested, finish, load_tested, show, testing_run, weights_hash
+from common.report.plots import curves, printed
+from common.runs import Run, Tested, finish, load_tested, open_testing_run, show, weights_hash
 from common.scoring import batch_size, percent
 from common.settings import Testing, count, flag, non_negative, positive, positive_int, replaced, unkeyed
+from common.system.errors import run_command
 from common.train import Feed
 from common.train.progress import warn_of_hours
 
@@ -135,7 +135,7 @@ def main(argv: list[str] | None = None) -> Run:
         found["transfer_from"] = baseline.name
         found["transfer_hash"] = weights_hash(baseline)
 
-    with testing_run(args, __file__, data, tested, found=found) as run:
+    with open_testing_run(args, __file__, data, tested, found=found) as run:
         if not run.is_finished:
             metrics = attack(run, model.to(run.device), test, baseline)
             title = f"PGD-{args.steps} on {data.name}"

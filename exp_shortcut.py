@@ -18,17 +18,17 @@ from torch import Tensor
 from common.data import Dataset, Images, dataset_from
 from common.data.augment import augment, eval_views
 from common.data.splits import at_most, held_out, part_of
-from common.errors import UserError, run_command
-from common.flags import experiment_parser
+from common.flags.parser import experiment_parser
+from common.flags.recipes import Recipe, settings_from
 from common.model import Classifier
-from common.plots import printed, sheet
-from common.recipes import Recipe, settings_from
 from common.records import Metrics
+from common.report.plots import printed, sheet
 from common.runs import Run, finish, show
 from common.scoring import batch_size, outputs_of, percent, scores_of, validation
 from common.scoring.maps import captions_of, examples, grad_cam, overlay
 from common.settings import Settings, flag, non_negative
-from common.train import Learner, feed_for, new_learner, shuffled, steps_in_epoch, training, training_run
+from common.system.errors import UserError, run_command
+from common.train import Learner, feed_for, new_learner, open_trainer, open_training_run, shuffled, steps_in_epoch
 
 
 class Shortcut(Settings):
@@ -142,7 +142,7 @@ def learn(run: Run[Shortcut], learner: Learner, train: Images, test: Images) -> 
                 images = tint(images, colours[labels])
             yield images, labels
 
-    with training(run, learner, objective=learner.loss, lengths=lengths, validate=validate) as trainer:
+    with open_trainer(run, learner, objective=learner.loss, lengths=lengths, validate=validate) as trainer:
         for epoch, done in trainer.epochs():
             for images, labels in batches(epoch, done):
                 trainer.step(images, labels)
@@ -184,7 +184,7 @@ def main(argv: list[str] | None = None) -> Run:
     train, test = selected(args, data)
     unread = [] if args.tinted else ["tint"]
     tags = ["tinted"] if args.tinted else []
-    with training_run(args, __file__, data, train=[train], test=[test], unread=unread, tags=tags) as run:
+    with open_training_run(args, __file__, data, train=[train], test=[test], unread=unread, tags=tags) as run:
         if not run.is_finished:
             learner = new_learner(run, data, labelled=train)
             learn(run, learner, train, test)

@@ -21,16 +21,16 @@ from common.data.augment import eval_views
 from common.data.benchmarks.download import download_file
 from common.data.leaks import unlearned
 from common.data.splits import at_most, shared_classes
-from common.errors import UserError, note, run_command
-from common.files import checksum, file_hash, tensor_digest
-from common.flags import experiment_parser
+from common.flags.parser import experiment_parser
 from common.model import Classifier, load_model
-from common.plots import curves, printed, sheet
 from common.records import Metrics
-from common.runs import Run, Tested, finish, load_tested, show, testing_run
+from common.report.plots import curves, printed, sheet
+from common.runs import Run, Tested, finish, load_tested, open_testing_run, show
 from common.scoring import accuracy, batch_size, percent
 from common.scoring.maps import examples
 from common.settings import Testing, flag, unit, unkeyed
+from common.system.errors import UserError, note, run_command
+from common.system.files import checksum, file_hash, tensor_digest
 from common.train import Feed, feed_for
 
 Stylizer = Callable[[Tensor, Tensor, float], Tensor]  # content, style, alpha
@@ -178,7 +178,7 @@ def run_with_stylizer(args: Texture, data: Dataset) -> Run:
         inputs["adain_hash"] = [file_hash(args.data / "adain" / file) for file in ADAIN_SHA256]
 
     tested = load_tested(args.model or exp_iid.model_folder(args, data), args, data)
-    with testing_run(args, __file__, data, tested, found=found, inputs=inputs) as run:
+    with open_testing_run(args, __file__, data, tested, found=found, inputs=inputs) as run:
         if not run.is_finished:
             model = tested.model.to(run.device)
             feed = Feed(model.as_input(tested.test), model.spec["stored_size"], run.device)
@@ -200,7 +200,7 @@ def run_on_ready_made(args: Texture, data: Dataset, paths: list[str]) -> Run:
         sets[name] = at_most(unlearned(images, tested.learned, path), args.limit)
     found = {"stylizer": "ready-made", "stylized": {name: images.fingerprint for name, images in sets.items()}}
     unread = ["alphas", "stylizer", "styles", "seed"]
-    with testing_run(args, __file__, data, tested, found=found, unread=unread) as run:
+    with open_testing_run(args, __file__, data, tested, found=found, unread=unread) as run:
         if not run.is_finished:
             model = tested.model.to(run.device)
             stylized = {name: accuracy(model, feed_for(model, images)) for name, images in sets.items()}

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from common.cli import Parser
-from common.devices import choose_device, choose_precision, precision_name
-from common.errors import note, run_command
-from common.files import write_json
 from common.runs.environment import environment
+from common.system.cli import Parser
+from common.system.devices import choose_device, choose_precision, precision_name
+from common.system.errors import note, run_command
+from common.system.files import write_json
 from common.tools.fit.settings import BACKBONE
 
 from . import few_label_page

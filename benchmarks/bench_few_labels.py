@@ -14,14 +14,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from common.cli import Parser
 from common.data import Dataset
-from common.devices import choose_device, choose_precision, precision_name
-from common.errors import note, run_command
-from common.files import write_json
 from common.model.backbones import own_size
 from common.runs.environment import environment
 from common.scoring import scores_of
+from common.system.cli import Parser
+from common.system.devices import choose_device, choose_precision, precision_name
+from common.system.errors import note, run_command
+from common.system.files import write_json
 from common.tools.fit import fit_head
 from common.tools.fit.prior import directions_between, language_of
 from common.tools.fit.run import frozen_model

@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from common.cli import Parser
 from common.data import Images, load_unlabelled
-from common.devices import autocast, choose_device, choose_precision, precision_name
-from common.files import write_json
 from common.runs.environment import environment
+from common.system.cli import Parser
+from common.system.devices import autocast, choose_device, choose_precision, precision_name
+from common.system.files import write_json
 from common.tools.fit.run import frozen_model
 from common.tools.fit.settings import BACKBONE
 from common.train.features import features_of

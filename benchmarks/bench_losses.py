@@ -35,9 +35,6 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from benchmarks.losses_report import write_plot, write_table  # noqa: E402
-from common.cli import Parser  # noqa: E402
-from common.errors import UserError, note, run_command  # noqa: E402
-from common.files import write_json  # noqa: E402
 from common.losses import (  # noqa: E402
     TAU,
     AlignmentLoss,
@@ -46,6 +43,9 @@ from common.losses import (  # noqa: E402
     build,
     reference,
 )
+from common.system.cli import Parser  # noqa: E402
+from common.system.errors import UserError, note, run_command  # noqa: E402
+from common.system.files import write_json  # noqa: E402
 from common.text import embed_descriptions  # noqa: E402
 from common.text.class_text import BUILT_IN, read_entries, wordnet_glosses  # noqa: E402
 

@@ -29,20 +29,20 @@ from torchvision import transforms
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import exp_iid
-from common.cli import Parser
 from common.data import Dataset
 from common.data.augment import augment
 from common.data.images import from_pixels
-from common.devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
-from common.errors import note, run_command
-from common.files import write_json
-from common.flags import flag_name
-from common.lms import resolve_lm
+from common.flags.parser import flag_name
+from common.hub.names import resolve_lm
 from common.losses.reference import alignment_loss
 from common.methods.base import sentences
 from common.runs import Run
 from common.runs.environment import ROOT, environment
 from common.settings import Settings, replaced
+from common.system.cli import Parser
+from common.system.devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
+from common.system.errors import note, run_command
+from common.system.files import write_json
 from common.train import Learner
 from common.train.optimizer import make_optimizer
 

@@ -13,7 +13,7 @@ from common.data import Dataset, Images, load
 from common.data.dataset import Row, assemble
 from common.data.decode import scan
 from common.data.splits import rank_in_class
-from common.errors import UserError
+from common.system.errors import UserError
 from scripts.cars_labels import rows_of
 
 CLASSES = 30  # the most in a sample

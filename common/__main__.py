@@ -5,7 +5,7 @@ from importlib import import_module
 
 from . import __version__
 from .commands import EXPERIMENTS, TOOLS, run_experiment
-from .errors import did_you_mean, run_command
+from .system.errors import did_you_mean, run_command
 
 EXAMPLES = """\
     langguide fit photos                a classifier from a folder of class folders

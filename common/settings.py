@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 from .data import NAMES
 from .data.augment import AUGMENTATIONS
 from .data.own.columns import role_and_column
-from .devices import PRECISIONS
-from .lms import LMS
+from .hub.names import LMS
 from .losses import BACKENDS
 from .model.backbones import MOST_PIXELS
 from .model.parts import PIXELS
+from .system.devices import PRECISIONS
 from .text.controls import CONTROLS
 
 

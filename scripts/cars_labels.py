@@ -10,8 +10,8 @@ from pathlib import Path
 
 from scipy.io import loadmat
 
-from common.errors import UserError, run_command
-from common.files import atomic
+from common.system.errors import UserError, run_command
+from common.system.files import atomic
 
 
 def rows_of(devkit: Path) -> list[tuple[str, str, str]]:

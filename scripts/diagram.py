@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from common.plots import figure
+from common.report.plots import figure
 
 ROOT = Path(__file__).resolve().parents[1]
 TRAINED = "#cfe2f7"

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from common.claims.cost import cost_of, jobs_in, rounded
+from common.claims.cost import cost_of, jobs_in, two_digits
 from common.claims.plan import Plan, plan_of
 from common.claims.reporting import (
     HEADER,
@@ -24,13 +24,13 @@ from common.claims.reporting import (
 )
 from common.claims.spec import BUILT_IN, built_in, claim_of, read_file
 from common.claims.verdict import LEAST_SEEDS, control_outcome, difference, findings_of
-from common.errors import run_command
-from common.files import atomic
-from common.plots import COLOURS, OTHER_COLOURS, figure, printed
 from common.report import cells
 from common.report.formats import escaped, table_text
 from common.report.groups import Scores, read_groups, spread
+from common.report.plots import COLOURS, OTHER_COLOURS, figure, printed
 from common.report.stats import Difference, coverage, paired
+from common.system.errors import run_command
+from common.system.files import atomic
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ["README.md", "docs/results.md", "results/README.md"]
@@ -148,7 +148,7 @@ def cost_cells(row: re.Match) -> str:
     three_seeds = os.environ | {"SEEDS": "0 1 2"}
     lines = subprocess.check_output([ROOT / "scripts" / row[1], "--list"], env=three_seeds, text=True).splitlines()
     cost = cost_of(jobs_in(lines))
-    numbers = [rounded(number) if number else "-" for number in (cost.petaflops, cost.gigabytes, cost.hours())]
+    numbers = [two_digits(number) if number else "-" for number in (cost.petaflops, cost.gigabytes, cost.hours())]
     return " | ".join([f"`{row[1]}`", str(len(lines)), *numbers])
 
 

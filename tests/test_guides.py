@@ -17,8 +17,8 @@ from tiny_backbones import write_backbone
 from common import load_model
 from common.commands import EXPERIMENTS, predict
 from common.data import read_image
-from common.errors import UserError
 from common.runs.environment import source_hash
+from common.system.errors import UserError
 
 ROOT = Path(__file__).parents[1]
 
@@ -140,7 +140,7 @@ def test_a_new_experiment_gets_a_verdict_and_its_noisy_seeds_are_pooled(tmp_path
 def test_an_editable_install_loads_the_package_once(tmp_path):
     """It gives common/ the name `langguide`, and `compare` trains with a script that is beside it."""
     (tmp_path / "langguide").symlink_to(copy_source(tmp_path / "source") / "common")
-    code = "import sys, langguide.scripts as s, langguide.errors as e"
+    code = "import sys, langguide.claims.scripts as s, langguide.system.errors as e"
     code += "; assert s.load_script('pgd').exp_iid.UserError is e.UserError and 'common' not in sys.modules"
     shell(f'python -c "{code}"', tmp_path)
 

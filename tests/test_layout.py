@@ -10,25 +10,8 @@ import common
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *(
-        "errors",
-        "cli",
-        "files",
-        "owned",
-        "lms",
-        "old_records",
-        "records",
-        "plots",
-        "tally",
-        "ranks",
-        "devices",
-        "losses",
-        "data",
-        "text",
-        "model",
-    ),
-    *("settings", "methods", "flags", "recipes", "runs", "train", "scoring", "report"),
-    *("scripts", "tools", "claims", "commands", "__main__", "__init__"),
+    *("system", "hub", "records", "losses", "data", "text", "model", "settings", "methods", "flags", "runs", "train"),
+    *("scoring", "report", "tools", "claims", "commands", "__main__", "__init__"),
 ]
 MAY_IMPORT_EXP_IID = ["exp_ood.py", "exp_texture.py", "exp_pgd.py"]
 
@@ -68,8 +51,8 @@ def test_each_layer_imports_only_those_before_it():
     [
         ("common/data/splits.py", "from ..settings import Settings"),
         ("common/model/parts.py", "def late():\n    from .. import train"),
-        ("common/files.py", "import common.runs.folders"),
-        ("common/recipes.py", "import exp_iid"),
+        ("common/system/files.py", "import common.runs.folders"),
+        ("common/flags/recipes.py", "import exp_iid"),
         ("common/commands/prepare.py", "from .sweep import main"),
         ("exp_cl.py", "from exp_iid import RECIPES"),
         ("exp_pgd.py", "import exp_ood"),

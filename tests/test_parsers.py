@@ -14,8 +14,8 @@ import standins
 from common import load_model
 from common.commands import report
 from common.data import load
-from common.errors import UserError
 from common.runs.sweep import read_commands
+from common.system.errors import UserError
 from common.text import describe
 
 PIECES = [*"\"'\\,;\t\r\n\0{}[]:#$/ .-0é\ufeff\x1b", "..", "null", "1e999", "NaN", "\\ud800", "train", "cat", "9" * 30]

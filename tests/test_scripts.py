@@ -22,12 +22,12 @@ from standins import write_celeba, write_cifar10, write_standins
 from common import data
 from common.commands import report
 from common.data.leaks import Learned
-from common.files import digest, write_json
 from common.report.figures import FIGURES
 from common.report.groups import read_groups
 from common.report.paper import TABLES, matches
 from common.runs import tested
 from common.runs.keys import experiment_of
+from common.system.files import digest, write_json
 from common.train import start
 
 ROOT = Path(__file__).parents[1]

@@ -8,22 +8,22 @@ from torch import Tensor
 
 from ..data import Dataset
 from ..data.leaks import split_off
-from ..devices import choose_device
-from ..errors import UserError
 from ..model import load_model
 from ..model.backbones import frozen_resizing
 from ..runs import Run
 from ..runs.inputs import read_predictions
 from ..runs.keys import settings_config
 from ..scoring import outputs_of
-from ..scripts import load_script
 from ..settings import replaced
+from ..system.devices import choose_device
+from ..system.errors import UserError
 from ..tools.fit.prior import language_of
-from ..tools.fit.run import fitted
+from ..tools.fit.run import fit_or_reuse
 from ..tools.fit.settings import Fitting
 from ..train import Learner, feed_for
 from ..train.start import check_new_method
 from .plan import Outcome, as_flags, control_of, settings_for
+from .scripts import load_script
 from .spec import Arm, Claim
 
 HELD_OUT = 0.2
@@ -31,7 +31,7 @@ ONE_TOKEN = "under --freeze it would attend over one token, which is not the pap
 
 
 class Scored(NamedTuple):
-    """An arm, with what the wider interval needs."""
+    """An arm's answer on each test image, for an interval that also covers the choice of those images."""
 
     setting: str  # that its search chose
     hits: Tensor  # [seeds, test images]
@@ -72,7 +72,7 @@ def hits_of(folder: Path, data: Dataset, device: str | None) -> Tensor:
     return predicted == data.test.labels
 
 
-def trained_arm(claim: Claim, outcome: Outcome, data: Dataset) -> Scored:
+def read_arm(claim: Claim, outcome: Outcome, data: Dataset) -> Scored:
     assert outcome.group and outcome.setting is not None
     args = settings_for(claim, outcome.arm, *as_flags(outcome.setting), "--seed", str(claim.seeds[0]))
     hits = [hits_of(outcome.group.folders[seed], data, args.device) for seed in claim.seeds]
@@ -81,22 +81,22 @@ def trained_arm(claim: Claim, outcome: Outcome, data: Dataset) -> Scored:
     return Scored(setting, torch.stack(hits), worst, outcome.held_out or 0.0, args)
 
 
-def fitted_arm(claim: Claim, data: Dataset, held_out: Dataset | None, text: bool, overwrite: bool) -> Scored:
-    """It tunes itself, and no seed changes it. It sees the other arms' pixels."""
+def run_fit_arm(claim: Claim, data: Dataset, held_out: Dataset | None, text: bool, overwrite: bool) -> Scored:
+    """`fit` tunes itself, and no seed changes it. Its images are resized as those of the other arms are."""
     plain = settings_for(claim, claim.arms[0], "--seed", str(claim.seeds[0]))
     args = Fitting.of(plain, resizing=frozen_resizing(plain.backbone), text=text, overwrite=overwrite)
-    run = fitted(args, data, keeps_model=False)
+    run = fit_or_reuse(args, data, keeps_model=False)
     score = 0.0
     if held_out:
-        trial = fitted(replaced(args, val_fraction=HELD_OUT), held_out, keeps_model=False)
+        trial = fit_or_reuse(replaced(args, val_fraction=HELD_OUT), held_out, keeps_model=False)
         score = trial.record["metrics"]["accuracy"]
     hits = hits_of(run.folder, data, args.device).expand(len(claim.seeds), -1)
     worst = [run.record["metrics"]["worst_group"]] if data.groups else []
     return Scored("", hits, worst, score, args)
 
 
-def with_model(args: Any, data: Dataset) -> Run:
-    """A run on a frozen backbone takes seconds to repeat, so only the best arm's keeps its model."""
+def make_model(args: Any, data: Dataset) -> Run:
+    """The best arm's run, with its model. Runs on a frozen backbone keep none, since they take seconds to repeat."""
     if isinstance(args, Fitting):
-        return fitted(replaced(args, overwrite=False), data)
+        return fit_or_reuse(replaced(args, overwrite=False), data)
     return load_script("iid").train_or_reuse(replaced(args, keep_model=True), data, needs_model=True)

@@ -20,12 +20,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..data import Reading, read
 from ..data.benchmarks import outline
-from ..errors import UserError, run_command
 from ..methods import REGISTRY
 from ..model.backbones import build_backbone
-from ..scripts import SOLVER, load_script, settings_of
 from ..settings import Testing, narrowed
+from ..system.errors import UserError, run_command
 from .plan import Job
+from .scripts import SOLVER, load_script, settings_of
 from .sizes import ARCHIVE_OF, BLOCK_WIDTHS, GIGABYTES, SHIFTED_IMAGES, SIZES, Size
 
 TFLOPS = 20  # sustained: an assumption for one recent GPU
@@ -48,8 +48,8 @@ class Cost(NamedTuple):
 
 
 @torch.no_grad()
-def counted(network: nn.Module, image_size: int) -> float:
-    """Attention is spelled out, since the counter does not know a CPU's fused kernel."""
+def forward_operations(network: nn.Module, image_size: int) -> float:
+    """For one image. Attention takes its plain path, since the counter does not know a CPU's fused kernel."""
     with FlopCounterMode(display=False) as counter, nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
         network.requires_grad_(False)(torch.zeros(1, 3, image_size, image_size))
     return counter.get_total_flops()
@@ -59,7 +59,7 @@ def counted(network: nn.Module, image_size: int) -> float:
 def backbone_pass(name: str, image_size: int) -> tuple[float, int, int]:
     """A forward pass's operations, and the number and width of its tokens."""
     backbone = build_backbone(name, image_size, pretrained=False).eval()
-    return counted(backbone, image_size), backbone.length, backbone.width
+    return forward_operations(backbone, image_size), backbone.length, backbone.width
 
 
 def passes(args: Any) -> Passes:
@@ -74,7 +74,7 @@ def passes(args: Any) -> Passes:
 
 @cache
 def size_of(dataset: str, root: Path, skip_unreadable: bool, reading: Reading) -> tuple[Size, int]:
-    """And the number of domains."""
+    """The dataset's size, and its number of domains."""
     if dataset in SIZES:
         return SIZES[dataset], len(outline(dataset).domains)
     data = read(dataset, root, skip_unreadable, reading)
@@ -93,7 +93,7 @@ def classification(args: Any, size: Size) -> float:
 
 
 def test_alone(args: Any, size: Size) -> float:
-    """Of exp_ood.py, exp_pgd.py or exp_texture.py."""
+    """The operations of exp_ood.py, exp_pgd.py or exp_texture.py, without training the model."""
     forward = passes(args).testing
     images = limited(size.test, args)
     if hasattr(args, "outliers"):
@@ -102,7 +102,7 @@ def test_alone(args: Any, size: Size) -> float:
         attacks = min(images, args.attack_images or images) * len(args.eps) * args.restarts
         return attacks * (2 * args.steps + 1) * forward
     texture = load_script("texture")
-    encoder = counted(nn.Sequential(*texture.vgg_layers(3, texture.ENCODER)), args.image_size)
+    encoder = forward_operations(nn.Sequential(*texture.vgg_layers(3, texture.ENCODER)), args.image_size)
     is_adain = args.stylizer == "adain" or (not args.stylizer and args.preset == "paper")
     stylizer = 3 * encoder if is_adain else 0  # it encodes the image and the style, and decodes
     return images * len(args.alphas) * (stylizer + forward)
@@ -168,8 +168,8 @@ def cost_of(jobs: list[Job]) -> Cost:
     return Cost(sum(work.values()) / 1e15, sum(GIGABYTES.get(name, 0) for name in archives))
 
 
-def rounded(number: float) -> str:
-    """To two significant digits."""
+def two_digits(number: float) -> str:
+    """Rounded to two significant digits."""
     return f"{float(f'{number:.2g}'):,.10g}"
 
 
@@ -178,9 +178,10 @@ def estimate(jobs: list[Job]) -> str:
     if not re.fullmatch(r"\d*\.?\d+", rate) or not float(rate):
         raise UserError(f"TFLOPS={rate} must be a number above 0, such as {TFLOPS}")
     cost = cost_of(jobs)
+    hours = cost.hours(float(rate))
     return (
-        f"an estimate for these {len(jobs):,} commands: {rounded(cost.petaflops)} PFLOP, "
-        f"{rounded(cost.gigabytes)} GB of datasets, and {rounded(cost.hours(float(rate)))} hours at {rate} TFLOP/s"
+        f"an estimate for these {len(jobs):,} commands: {two_digits(cost.petaflops)} PFLOP, "
+        f"{two_digits(cost.gigabytes)} GB of datasets, and {two_digits(hours)} hours at {rate} TFLOP/s"
     )
 
 

@@ -5,7 +5,7 @@ from itertools import product
 
 from ..methods import REGISTRY, own_flags
 from ..settings import Settings
-from .spec import Arm, Setting
+from .spec import Arm, GridPoint
 
 RATES = (1, 1 / 3, 3, 1 / 10, 10, 1 / 30)  # multiples of the recipe's. A tie goes to the earliest
 WEIGHTS = (1, 1 / 3)
@@ -22,7 +22,7 @@ def multiples(value: float, factors: tuple[float, ...]) -> list[float]:
     return [value if factor == 1 else rounded(value * factor) for factor in factors]
 
 
-def points(axes: dict[str, list]) -> list[Setting]:
+def points(axes: dict[str, list]) -> list[GridPoint]:
     """Every combination. The first axis changes fastest."""
     names = [name.replace("-", "_") for name in axes]
     return [dict(zip(names, reversed(values))) for values in product(*reversed(axes.values()))]
@@ -34,7 +34,7 @@ def weight_of(arm: Arm, args: Settings) -> str | None:
     return arm.weight or method.weight or next(iter(floats), None)
 
 
-def first_grid(arm: Arm, args: Settings, adamw_rate: float) -> list[Setting]:
+def first_grid(arm: Arm, args: Settings, adamw_rate: float) -> list[GridPoint]:
     """`args` are the arm's untuned settings. An arm with no language may take ImLG's optimiser and rate."""
     if arm.grid or arm.solver:
         return points(arm.grid or {})
@@ -49,7 +49,7 @@ def first_grid(arm: Arm, args: Settings, adamw_rate: float) -> list[Setting]:
     return points({"lr": rates})
 
 
-def widened(grid: list[Setting], best: Setting) -> list[Setting]:
+def widened(grid: list[GridPoint], best: GridPoint) -> list[GridPoint]:
     """Settings past each edge of the grid that `best` lies on. If it lies on none, they are close to it instead."""
     numbers = [name for name, value in best.items() if not isinstance(value, str) and value]
     alike = [setting for setting in grid if setting.get("optimizer") == best.get("optimizer")]
@@ -61,7 +61,7 @@ def widened(grid: list[Setting], best: Setting) -> list[Setting]:
 
     moves = [(name, factor**power) for power in (1, 2) for name, factor in outwards.items()]
     moves += [(name, factor) for name in numbers for factor in (math.sqrt(STEP), 1 / math.sqrt(STEP), 1.3, 1 / 1.3)]
-    new: list[Setting] = []
+    new: list[GridPoint] = []
     for name, factor in moves:
         value = rounded(best[name] * factor)
         setting = best | {name: round(value) if value >= 1 and isinstance(best[name], int) else value}

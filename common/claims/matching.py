@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..data import Dataset
-from ..lms import resolve_lm
+from ..hub.names import resolve_lm
 from ..methods import REGISTRY, borrowable
 from ..report.groups import Group
 from ..runs.keys import changed_settings, experiment_of, input_hashes, settings_config
@@ -23,7 +23,7 @@ class Wanted(NamedTuple):
 
 
 def wanted_of(script: str, args: Settings, data: Dataset) -> Wanted:
-    """With only the outline of the `data`, the text and the files that the run read go unchecked."""
+    """If `data` is only an outline, the text and the files that a run read cannot be compared."""
     declared = fields_of(type(args))
     values = {name: getattr(args, name) for name in declared | args.other_flags}
     moved = set(changed_settings(args))

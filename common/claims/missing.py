@@ -3,17 +3,17 @@
 import argparse
 from pathlib import Path
 
-from ..errors import run_command
 from ..report.cells import at_recipe, runs_of, words_of
-from ..report.groups import Group, Settings, read_groups
+from ..report.groups import Config, Group, read_groups
 from ..report.paper import TABLES
 from ..report.tables import results_for
+from ..system.errors import run_command
 from .cost import cost_of
 from .plan import Job
 
 
-def baseline_cost(wanted: Settings) -> float:
-    """So the methods of one problem have one cost, and stay together."""
+def baseline_cost(wanted: Config) -> float:
+    """Runs are sorted by their baseline's cost, so that the methods of one problem stay together."""
     experiment, *flags = words_of(wanted | {"method": "baseline"})
     return cost_of([Job(experiment, flags, seed=0)]).petaflops
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..data import Dataset
-from ..errors import UserError
-from ..flags import flag_name
+from ..flags.parser import flag_name
 from ..methods import REGISTRY
 from ..report.groups import Group, Scores
 from ..runs.sweep import Command
-from ..scripts import SOLVER, command_of, settings_of
 from ..settings import Settings
+from ..system.errors import UserError
 from .grids import WIDER, first_grid, widened
 from .matching import is_run_of, wanted_of
+from .scripts import SOLVER, command_of, settings_of
 from .sizes import SIZES
-from .spec import Arm, Claim, Setting
+from .spec import Arm, Claim, GridPoint
 
 TUNING_SEED = 100
 CONTROL_NAMES = {
@@ -41,7 +41,7 @@ class Job(NamedTuple):
 
 class Outcome(NamedTuple):
     arm: Arm
-    setting: Setting | None  # None until its search has ended
+    setting: GridPoint | None  # None until its search has ended
     tried: int  # settings
     held_out: float | None  # the setting's score in the search
     group: Group | None  # its runs on the test images
@@ -56,7 +56,7 @@ class Plan(NamedTuple):
     later: list[Job]  # what will follow. Their settings are not chosen yet, so they serve only for estimates
 
 
-def as_flags(setting: Setting) -> list[str]:
+def as_flags(setting: GridPoint) -> list[str]:
     return [word for name, value in setting.items() for word in (flag_name(name), str(value))]
 
 
@@ -71,7 +71,7 @@ def settings_for(claim: Claim, arm: Arm, *more: str) -> Settings:
 
 
 def control_of(claim: Claim, arm: Arm, data: Dataset) -> Arm | None:
-    """The arm without its language. Swapping two classes' texts would change nothing."""
+    """The arm without its language. Two classes get orthogonal vectors, since a swap of texts would change nothing."""
     flags = arm.control
     if flags is None and not arm.solver:
         flags = REGISTRY[settings_for(claim, arm).method].control
@@ -119,15 +119,15 @@ class Records:
 
 
 class Search(NamedTuple):
-    best: Setting | None
+    best: GridPoint | None
     held_out: float | None
     tried: int
     jobs: list[Job]
     later: list[Job]
 
 
-def grid_of(claim: Claim, arm: Arm) -> list[Setting]:
-    """No arm may try more settings than the baseline."""
+def grid_of(claim: Claim, arm: Arm) -> list[GridPoint]:
+    """The settings that an arm tries first. None may try more than the baseline."""
     if not claim.tune or not claim.search:
         return [{}]
     baseline = claim.arms[0]
@@ -176,7 +176,9 @@ def plan_of(claim: Claim, groups: list[Group], data: Dataset) -> Plan:
         group, scores, jobs = records.scores(claim, arm, as_flags(found.best or {}) + claim.test, claim.seeds)
         if found.best is None:
             script, flags = script_and_flags(claim, arm, *claim.test)
-            group, scores, jobs = None, {}, [Job(script, flags, seed) for seed in claim.seeds]
+            group = None
+            scores = {}
+            jobs = [Job(script, flags, seed) for seed in claim.seeds]
         outcomes[arm.name] = Outcome(arm, found.best, found.tried, found.held_out, group, scores)
         seed_jobs += jobs
 

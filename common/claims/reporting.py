@@ -7,11 +7,11 @@ from typing import Any
 
 from ..data import Dataset, dataset_from
 from ..data.benchmarks import BENCHMARKS, outline
-from ..errors import UserError
 from ..methods import REGISTRY
 from ..report.formats import print_line, print_table, print_warning
 from ..report.groups import MARK, Group, source_remark, spread
 from ..report.stats import coverage, csv_cells
+from ..system.errors import UserError
 from .plan import Outcome, Plan, as_flags, plan_of, settings_for
 from .spec import Claim, Table, claim_of, scales_of
 from .verdict import Finding, findings_of
@@ -23,7 +23,7 @@ CSV_HEADER += ["setting", "settings_tried"]
 
 
 def dataset_of(claim: Claim, read: bool) -> Dataset:
-    """Unless it must be `read`, a named dataset's outline serves."""
+    """The claim's dataset. Of a named one, only the outline is given, unless it must be `read`."""
     args = settings_for(claim, claim.arms[0])
     if args.dataset in BENCHMARKS and not read:
         return outline(args.dataset)
@@ -31,7 +31,7 @@ def dataset_of(claim: Claim, read: bool) -> Dataset:
 
 
 def plans_of(tables: dict[str, Table], groups: list[Group]) -> list[Plan]:
-    """Each claim at each scale that has runs, or else at its first. A method that it does not name joins if it has."""
+    """A plan for each claim, at each scale that has runs, or else at its first scale."""
     plans = []
     for name, table in tables.items():
         at_scales = [with_other_methods(name, table, scale, groups) for scale in scales_of(table)]
@@ -41,6 +41,7 @@ def plans_of(tables: dict[str, Table], groups: list[Group]) -> list[Plan]:
 
 
 def with_other_methods(name: str, table: Table, scale: str, groups: list[Group]) -> Plan:
+    """The claim's plan, with an arm for each other method that `verify --methods` has tested on it."""
     claim = claim_of(name, table, scale)
     data = dataset_of(claim, read=False)
     plan = plan_of(claim, groups, data)

@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from ..data import Dataset
-from ..errors import UserError, note
 from ..report.groups import read_groups
 from ..runs.sweep import make_slots, preload, run_all, visible_gpus
+from ..system.errors import UserError, note
 from .plan import Plan, plan_of
 from .spec import Claim
 
@@ -22,7 +22,7 @@ Slots = list[dict[str, str]]
 def job_slots(device: str | None, jobs: int | None = None) -> Iterator[Slots]:
     """A job for each GPU, or else one with one thread for each core.
 
-    Meanwhile this process has one thread. A copy of one that has used more would hang when it used them.
+    This process keeps to one thread meanwhile: a job forked from it would hang if OpenMP had started more.
     """
     cores = torch.get_num_threads()
     gpus = [] if device == "cpu" else visible_gpus()
@@ -37,7 +37,10 @@ def job_slots(device: str | None, jobs: int | None = None) -> Iterator[Slots]:
 
 
 def run_to_end(claim: Claim, data: Dataset, out: Path, slots: Slots, again: bool = False) -> Plan:
-    """A run that diverges has a record too. One that leaves none ends the claim. `again` repeats finished runs."""
+    """Run the missing jobs until none is left. `again` repeats finished runs.
+
+    A run that diverges leaves a record, and counts. One that leaves no record stops the claim with an error.
+    """
     preload()
     started = time.time() if again else 0
     attempted: list[list[str]] = []

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, did_you_mean
-from ..files import read_bounded
 from ..report.paper import published_number
+from ..system.errors import UserError, did_you_mean
+from ..system.files import read_bounded
 
 BUILT_IN = [Path(__file__).with_name(f"{name}.toml") for name in ("lg", "borlan", "ours")]
 ARM_KEYS: dict[str, Any] = {
@@ -42,7 +42,7 @@ SCALE_KEYS: dict[str, Any] = {
 }
 
 Table = dict[str, Any]
-Setting = dict[str, Any]  # a point of a grid, such as {"lr": 0.03}
+GridPoint = dict[str, Any]  # such as {"lr": 0.03}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Claim:
     search: bool = True  # if not, each arm's own setting is scored on the held-out images
     widen: bool = True
     tune_controls: bool = False
-    chosen: dict[str, Setting] = field(default_factory=dict)  # by arm, in place of what its search would choose
+    chosen: dict[str, GridPoint] = field(default_factory=dict)  # by arm, in place of what its search would choose
 
 
 def require_keys(table: Any, known: dict[str, Any], where: str) -> None:

@@ -9,7 +9,7 @@ LEAST_SEEDS = 3
 
 
 class Finding(NamedTuple):
-    """Of a method or a rival."""
+    """What the records show of one method or rival."""
 
     outcome: Outcome
     against: str  # the arm that the gains are measured from
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 
 
 def verdict_of(gain: Difference | None, published: float | None) -> str:
-    """The first that fits. A published loss is no gain to support, so it counts as none published."""
+    """The first verdict that fits. A `published` gain below zero is treated as if none were published."""
     claimed = published if published and published > 0 else None
     if gain is None:
         return "untested"
@@ -45,7 +45,7 @@ def verdict_of(gain: Difference | None, published: float | None) -> str:
 
 
 def difference(first: Outcome, second: Outcome | None, metric: str) -> Difference | None:
-    """Over the seeds that both have. They must be scored on the same images."""
+    """`first` minus `second`, over the seeds that both have. None unless they are scored on as many images."""
     if not (second and first.group and second.group):
         return None
     if first.group.settings["test_images"] != second.group.settings["test_images"]:

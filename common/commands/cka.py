@@ -13,20 +13,20 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..cli import Parser
 from ..data import Dataset, Images, Reading, load
 from ..data.augment import eval_views
 from ..data.splits import rank_in_class
-from ..devices import choose_device
-from ..errors import UserError
-from ..files import slug, write_json
-from ..flags import add_settings
+from ..flags.parser import add_settings
 from ..model import load_model
 from ..model.backbones import build_backbone, pretrained_name
-from ..owned import own_file
-from ..plots import heat_maps
+from ..report.plots import heat_maps
 from ..scoring import cka
 from ..settings import positive_int
+from ..system.cli import Parser
+from ..system.devices import choose_device
+from ..system.errors import UserError
+from ..system.files import slug, write_json
+from ..system.owned import own_file
 from ..text import describe, embed_descriptions
 from ..train.batches import Feed
 
@@ -58,13 +58,17 @@ def paired_images(data: Dataset, per_class: int) -> dict[str, Images]:
 @torch.no_grad()
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
-    data, device = load(args.dataset, args.data, reading=Reading.of(args)), choose_device(args.device)
+    data = load(args.dataset, args.data, reading=Reading.of(args))
+    device = choose_device(args.device)
     if len(data.domains) < 2:
         raise UserError(f"{data.name} has no domains to compare: give a domain/class/image folder, such as pacs")
     encode: Callable[[Tensor], Tensor]
     if args.model:
         model = load_model(args.model, device)
-        encode, size, stored, name = model.features, model.image_size, model.spec["stored_size"], args.model.name
+        encode = model.features
+        size = model.image_size
+        stored = model.spec["stored_size"]
+        name = args.model.name
     else:
         name = pretrained_name(args.backbone)
         size = stored = args.image_size or (224 if args.preset == "paper" else 96)
@@ -83,7 +87,8 @@ def main(argv: list[str] | None = None) -> None:
     between = [[cka(first, second) for second in features] for first in features]
     with_text = [cka(rows, text) for rows in features]
 
-    names, stem = list(domains), args.out / "figures" / f"cka-{slug(data.name)}"
+    names = list(domains)
+    stem = args.out / "figures" / f"cka-{slug(data.name)}"
     panels = {"images": (between, names, names), "text": ([[value] for value in with_text], names, [""])}
     with own_file(Path(f"{stem}.json")) as path:
         write_json(path, {"format": 1, "model": name, "domains": names, "images": between, "text": with_text})

@@ -2,7 +2,7 @@
 
     langguide compare my-photos --descriptions my-classes.csv
 
-A control is the method without the meaning: its text dealt to the wrong classes, for ImLG the block with shuffled
+A control is the method without the meaning: its text given to the wrong classes, for ImLG the block with shuffled
 weights, and for `fit` no text.
 Each arm tries eight rates and weights on a fifth of the training images, and then runs over several seeds.
 By default an adapter is trained for 20 epochs on a frozen pretrained ResNet-18, which takes minutes on a CPU.
@@ -19,26 +19,26 @@ from ..claims.compare import (
     HELD_OUT,
     Scored,
     can_hold_out,
-    fitted_arm,
+    make_model,
+    read_arm,
     require_fittable,
     require_runnable,
-    trained_arm,
-    with_model,
+    run_fit_arm,
 )
 from ..claims.plan import Plan, plan_of, settings_for
 from ..claims.reporting import dataset_of
 from ..claims.running import job_slots, run_to_end
+from ..claims.scripts import load_script
 from ..claims.spec import Arm, Claim
-from ..cli import Parser
 from ..data import NAMES, Dataset
-from ..devices import choose_device, choose_precision
-from ..errors import UserError, note
-from ..flags import flag_parser
+from ..flags.parser import flag_parser
 from ..methods import REGISTRY
 from ..report.formats import FORMATS, print_line, print_table
 from ..report.stats import Difference
-from ..scripts import load_script
 from ..settings import count, on_or_off, replaced, whole
+from ..system.cli import Parser
+from ..system.devices import choose_device, choose_precision
+from ..system.errors import UserError, note
 from ..text import describe
 from ..tools.intervals import gain, with_interval
 from ..train import Learner, fill_caches
@@ -133,7 +133,7 @@ def runnable_arms(claim: Claim, methods: list[str], data: Dataset, left_out: dic
 
 
 def prepare_cpu(args: Any, data: Dataset, runs: int) -> None:
-    """Compute frozen features once for all jobs. Other runs may each be too short to warn of their length."""
+    """Compute frozen features once for all jobs, or else warn if all the runs together will take hours."""
     if args.freeze:
         fill_caches(args, data, [data.train], [data.test])
     else:
@@ -141,7 +141,7 @@ def prepare_cpu(args: Any, data: Dataset, runs: int) -> None:
         warn_of_hours(Learner(args, data).model, runs * 3 * args.epochs * len(data.train), precision, "fewer --methods")
 
 
-def trained_arms(plan: Plan, data: Dataset, left_out: dict[str, str]) -> dict[str, Scored]:
+def read_arms(plan: Plan, data: Dataset, left_out: dict[str, str]) -> dict[str, Scored]:
     found = {}
     for name, outcome in plan.outcomes.items():
         assert outcome.group
@@ -151,7 +151,7 @@ def trained_arms(plan: Plan, data: Dataset, left_out: dict[str, str]) -> dict[st
                 raise UserError(cause)
             left_out[name] = f"{name} is left out: {cause}"
         else:
-            found[name] = trained_arm(plan.claim, outcome, data)
+            found[name] = read_arm(plan.claim, outcome, data)
     return found
 
 
@@ -177,11 +177,11 @@ def main(argv: list[str] | None = None) -> None:
         everything = plan_of(claim, [], whole_data)
         prepare_cpu(args, data, len(everything.jobs + everything.later))
     plan = run_to_end(claim, whole_data, args.out, slots, again=flags.overwrite)
-    found = trained_arms(plan, data, left_out)
+    found = read_arms(plan, data, left_out)
     controls = {outcome.arm.of: name for name, outcome in plan.outcomes.items() if outcome.arm.of}
     if "fit" in flags.methods and "fit" not in left_out:
-        found["fit"] = fitted_arm(claim, data, held_out, text=True, overwrite=flags.overwrite)
-        found["fit, no text"] = fitted_arm(claim, data, held_out, text=False, overwrite=flags.overwrite)
+        found["fit"] = run_fit_arm(claim, data, held_out, text=True, overwrite=flags.overwrite)
+        found["fit, no text"] = run_fit_arm(claim, data, held_out, text=False, overwrite=flags.overwrite)
         controls["fit"] = "fit, no text"
 
     form = flags.format
@@ -194,4 +194,4 @@ def main(argv: list[str] | None = None) -> None:
     usable = [arm for arm in found if arm in ("baseline", "fit, no text", *controls)]
     best = max(usable, key=lambda arm: found[arm].held_out)  # a tie goes to the baseline
     reason = f"On held-out training images {best} is best" if held_out else f"No image is spare to choose by, so {best}"
-    print_line(f"{reason}. Its first model: {with_model(found[best].args, data).folder}", form)
+    print_line(f"{reason}. Its first model: {make_model(found[best].args, data).folder}", form)

@@ -9,14 +9,14 @@ Read what a model writes before you rely on it: a small one is often wrong.
 import argparse
 from pathlib import Path
 
-from ..cli import Parser
 from ..data import Reading, load
-from ..devices import choose_device
-from ..errors import UserError, printable
-from ..files import write_json
-from ..flags import add_settings
-from ..lms import resolve_lm
-from ..owned import free_name, remember
+from ..flags.parser import add_settings
+from ..hub.names import resolve_lm
+from ..system.cli import Parser
+from ..system.devices import choose_device
+from ..system.errors import UserError, printable
+from ..system.files import write_json
+from ..system.owned import free_name, remember
 from ..text.class_text import warn_of_names
 from ..text.concepts import readable_names
 from ..tools.describe import prompt_for, write_descriptions

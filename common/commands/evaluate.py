@@ -10,20 +10,20 @@ import argparse
 from contextlib import nullcontext
 from pathlib import Path
 
-from ..cli import Parser
 from ..data import Reading
 from ..data.leaks import unlearned
 from ..data.splits import with_fewer_classes
-from ..devices import choose_device
-from ..errors import note, printable
-from ..files import atomic, slug
-from ..flags import add_settings
+from ..flags.parser import add_settings
 from ..model import load_model
-from ..owned import is_ours, own_file, remember
 from ..records import Record, read_record
 from ..report.formats import print_table, write_table
 from ..runs.inputs import dataset_as_read, learned_by, read_inputs
 from ..scoring import outputs_of
+from ..system.cli import Parser
+from ..system.devices import choose_device
+from ..system.errors import note, printable
+from ..system.files import atomic, slug
+from ..system.owned import is_ours, own_file, remember
 from ..tools.evaluate.images import dataset_for, has_changed, new_images, own_images, relabelled
 from ..tools.evaluate.page import render
 from ..tools.evaluate.tables import Table, review, shown

@@ -9,9 +9,9 @@ A model over 2 GB gets a second file for its weights, which must stay beside the
 
 from pathlib import Path
 
-from ..cli import Parser
-from ..errors import UserError, printable
 from ..model import load_model
+from ..system.cli import Parser
+from ..system.errors import UserError, printable
 from ..tools.export import export_onnx
 
 

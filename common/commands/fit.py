@@ -12,13 +12,13 @@ It prints the accuracy beside those of text alone and labels alone, and then the
 import argparse
 from pathlib import Path
 
-from ..cli import Parser
 from ..data import Reading
-from ..flags import add_settings
+from ..flags.parser import add_settings
 from ..records import Metrics, Record
 from ..report.formats import print_line, print_table
 from ..runs import Run
 from ..settings import count
+from ..system.cli import Parser
 from ..tools.fit.run import run_fit
 from ..tools.fit.settings import BACKBONE, Fitting
 
@@ -35,7 +35,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--no-text", dest="text", action="store_false", help="fit on the labels alone")
     add("--no-test", action="store_true", help="learn from the test images too, for a final model")
     add("--backbone", default=BACKBONE, help=f"a hub id, folder or timm name (default: {BACKBONE}, 1.5 GB)")
-    add("--text-control", choices=["shuffled"], help="a control: deal the text to the wrong classes")
+    add("--text-control", choices=["shuffled"], help="a control: give the text to the wrong classes")
     add_settings(
         parser.add_argument_group("data"), "data", *Reading._fields, "skip_unreadable", "val_fraction", "limit"
     )

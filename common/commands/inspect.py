@@ -10,14 +10,14 @@ import argparse
 import re
 from collections import Counter
 
-from ..cli import Parser
 from ..data import NAMES, Dataset, Reading, name_key, read, summary
 from ..data.dataset import Row
 from ..data.names import as_listed, some
 from ..data.rows import rows_of
-from ..errors import UserError
-from ..flags import add_settings
+from ..flags.parser import add_settings
 from ..report.formats import print_line, print_table
+from ..system.cli import Parser
+from ..system.errors import UserError
 from ..text.class_text import describe, detailed, meaningless_names
 
 

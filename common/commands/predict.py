@@ -14,21 +14,21 @@ import torch
 from torch import Tensor
 from tqdm import trange
 
-from ..cli import Parser
 from ..data import find_images, read_image
 from ..data.augment import eval_views
-from ..devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
-from ..errors import UserError, note
-from ..files import slug
-from ..flags import add_settings
+from ..flags.parser import add_settings
 from ..model import Classifier, load_model
 from ..model.classifier import NONE_OF_THESE
-from ..owned import own_file
-from ..plots import sheet
 from ..records import read_record
 from ..report.formats import print_table
+from ..report.plots import sheet
 from ..scoring.maps import grad_cam, overlay
 from ..settings import positive_int
+from ..system.cli import Parser
+from ..system.devices import PRECISIONS, autocast, choose_device, choose_precision, precision_name
+from ..system.errors import UserError, note
+from ..system.files import slug
+from ..system.owned import own_file
 from ..train.progress import warn_of_hours
 
 

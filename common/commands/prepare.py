@@ -15,11 +15,11 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
-from ..cli import Parser
-from ..errors import note
 from ..losses import build
-from ..runs.sweep import Command, forked, preload, read_commands, require_success
+from ..runs.sweep import Command, preload, read_commands, require_success, start_process
 from ..settings import positive_int
+from ..system.cli import Parser
+from ..system.errors import note
 from . import EXPERIMENTS, run_experiment
 
 
@@ -49,14 +49,15 @@ def main(argv: list[str] | None = None) -> None:
     if args.cuda_arch:
         build.cuda_library(args.cuda_arch)
     preload()
-    failed, skipped = [], 0
+    failed = []
+    skipped = 0
     for number, command in enumerate(commands, 1):
         note(f"[{number}/{len(commands)}] {shlex.join(command)}")
         if not (experiment := experiment_in(command)):
             note("not an experiment, so not prepared: run it where there is a network")
             skipped += 1
             continue
-        process = forked(partial(run_experiment, experiment[0], [*experiment[1:], "--prepare"]))
+        process = start_process(partial(run_experiment, experiment[0], [*experiment[1:], "--prepare"]))
         process.join()
         if process.exitcode:
             failed.append(command)

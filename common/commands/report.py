@@ -13,14 +13,14 @@ A table's script runs what it needs, and ends with this command.
 
 from pathlib import Path
 
-from ..cli import Parser
-from ..errors import UserError, did_you_mean, note
 from ..report import cells, summary, tables
 from ..report.curves import draw_curves
 from ..report.figures import FIGURES, draw_figure
 from ..report.formats import FORMATS, print_table
 from ..report.groups import Group, read_groups
 from ..report.paper import TABLES
+from ..system.cli import Parser
+from ..system.errors import UserError, did_you_mean, note
 
 NAMES = ["claims", "cells", "curves", *TABLES, *FIGURES]
 

@@ -8,9 +8,9 @@ resume, so after an interruption the same list carries on.
 
 from pathlib import Path
 
-from ..cli import Parser
 from ..runs.sweep import make_slots, preload, read_commands, require_success, run_all, visible_gpus
 from ..settings import whole
+from ..system.cli import Parser
 
 
 def main(argv: list[str] | None = None) -> None:

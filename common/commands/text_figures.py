@@ -13,18 +13,18 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..cli import Parser
 from ..data import Reading, load, name_key
-from ..devices import choose_device
-from ..errors import UserError
-from ..files import digest
-from ..flags import add_settings
-from ..lms import resolve_lm
-from ..owned import own_file
-from ..plots import figure
+from ..flags.parser import add_settings
+from ..hub.files import cached_tensors
+from ..hub.names import resolve_lm
+from ..report.plots import figure
+from ..system.cli import Parser
+from ..system.devices import choose_device
+from ..system.errors import UserError
+from ..system.files import digest
+from ..system.owned import own_file
 from ..text.class_text import nearest, warn_of_names
 from ..text.concepts import POOLINGS, concept_gaussians, prompt_embeddings, readable_names
-from ..text.hub import cached_tensors
 
 LEGEND_CLASSES = 20  # Beyond this, colours repeat and t-SNE names each class at its median point.
 

@@ -20,13 +20,13 @@ from ..claims.plan import plan_of, settings_for
 from ..claims.reporting import dataset_of, print_claim
 from ..claims.running import job_slots, run_to_end
 from ..claims.spec import Claim, claim_of, tables_named
-from ..cli import Parser
-from ..errors import UserError, note
-from ..flags import flag_name
+from ..flags.parser import flag_name
 from ..report.formats import FORMATS
 from ..report.groups import read_groups
 from ..runs.keys import changed_settings
 from ..settings import whole
+from ..system.cli import Parser
+from ..system.errors import UserError, note
 
 
 def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
@@ -44,7 +44,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
 
 
 def with_flags(claim: Claim, flags: list[str]) -> Claim:
-    """Flags that change the runs make another test, and its scale says so."""
+    """The claim with more flags. If they change the runs, the name of its scale lists them."""
     own = ["--method", "--seed", "--text-control", "--lm-rand", "--overwrite", "--prepare", "--val-fraction"]
     for word in flags:
         if (name := word.partition("=")[0]) in own + claim.tune + claim.test and name.startswith("--"):

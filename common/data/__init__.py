@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import UserError, did_you_mean, note
-from ..files import digest
+from ..system.errors import UserError, did_you_mean, note
+from ..system.files import digest
 from . import own
 from .benchmarks import BENCHMARKS, imagenet, load_benchmark, outline
 from .benchmarks.copies import require_no_dead_link
@@ -51,8 +51,7 @@ def dataset_from(flags: Any) -> Dataset:
     if getattr(flags, "show_settings", False) and flags.dataset in BENCHMARKS:
         return outline(flags.dataset)
     data = load(flags.dataset, flags.data, flags.skip_unreadable, Reading.of(flags))
-    count = getattr(flags, "keep_classes", None)
-    return with_fewer_classes(data, count) if count else data
+    return with_fewer_classes(data, flags.keep_classes) if flags.keep_classes else data
 
 
 def load(
@@ -68,7 +67,7 @@ def load(
 
 
 def read(dataset: str, root: Path, skip_unreadable: bool, reading: Reading, trainable: bool = True) -> Dataset:
-    """`load`, which says nothing if the data is sound."""
+    """`load`, without its line of summary."""
     path = Path(os.path.abspath(os.path.expanduser(dataset)))
     if dataset in BENCHMARKS or (path / "val/val_annotations.txt").exists():
         if reading != Reading():

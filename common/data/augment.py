@@ -57,7 +57,8 @@ def resized_crop(batch: Tensor, size: int, generator: Generator) -> Tensor:
         draws = torch.empty(len(batch), columns, device=generator.device)
         return draws.uniform_(low, high, generator=generator).to(batch.device)
 
-    area, ratio = uniform(0.08, 1, 10), uniform(-math.log(4 / 3), math.log(4 / 3), 10).exp()
+    area = uniform(0.08, 1, 10)
+    ratio = uniform(-math.log(4 / 3), math.log(4 / 3), 10).exp()
     tries = torch.stack([area * ratio, area / ratio], 2).sqrt()
     first_that_fits = (tries <= 1).all(2).byte().argmax(1)
     sides = tries.take_along_dim(first_that_fits[:, None, None], 1)[:, 0].clamp(max=1)

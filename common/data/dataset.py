@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import UserError, note
+from ..system.errors import UserError, note
 from .images import Images, concat, stratified
 from .leaks import split_off, without_leak
 from .looks import check_and_look, warn_of_blanks, warn_of_copies
@@ -84,15 +84,18 @@ def assemble(
     lemmas: Mapping[str, str] | None = None,
 ) -> Dataset:
     """Check the files, number the classes and groups (sorted, unless their order is given) and split."""
-    folder, given = folder.resolve(), rows
+    folder = folder.resolve()
+    given = rows
     check_names(folder, "class", [row.label for row in rows])
     check_names(folder, "group", [row.group for row in rows])
     check_names(folder, "domain", [row.domain for row in rows])
     rows, unused, tested_on = _choose_test(rows)
     paths = [os.path.join(folder, row.path) for row in rows]
     hashes, looks = check_and_look(folder, paths, skip_unreadable)
-    kept, unreadable = np.flatnonzero(hashes), [paths[i] for i in np.flatnonzero(hashes == 0)]
-    rows, paths = [rows[i] for i in kept], [paths[i] for i in kept]
+    kept = np.flatnonzero(hashes)
+    unreadable = [paths[i] for i in np.flatnonzero(hashes == 0)]
+    rows = [rows[i] for i in kept]
+    paths = [paths[i] for i in kept]
     if not rows:
         raise UserError(f"{folder} holds no readable images: check --dataset and --data")
     classes, labels = _number(folder, [row.label for row in rows], classes)
@@ -101,7 +104,8 @@ def assemble(
         note(f"{folder}: these classes have no readable training image, and are not learned: {some(lost)}")
     groups, group_ids = _number(folder, [row.group for row in rows], groups) if rows[0].group else ([], None)
     unit_names, units = _number(folder, [row.unit for row in rows], ()) if rows[0].unit else ([], None)
-    items, keys = np.array(list(map(os.fsencode, paths))), np.array([os.fsencode(r.name or r.path) for r in rows])
+    items = np.array(list(map(os.fsencode, paths)))
+    keys = np.array([os.fsencode(r.name or r.path) for r in rows])
     images = Images(labels, group_ids, items, keys, hashes[kept], units, unit_names=unit_names, looks=looks)
 
     spellings = [row.domain or "all" for row in rows]
@@ -115,7 +119,8 @@ def assemble(
         parts.append(Domain(whole.take(~is_test[inside]), whole.take(is_test[inside]), whole, official))
         if rows[0].domain and (absent := sorted(set(range(len(classes))) - set(labels[inside].tolist()))):
             note(f"domain {name!r} has no images of: {', '.join(classes[label] for label in absent)}")
-    train, test = concat([part.train for part in parts]), concat([part.test for part in parts])
+    train = concat([part.train for part in parts])
+    test = concat([part.test for part in parts])
     if units is not None and (both := (is_test & torch.isin(units, units[~is_test])).nonzero()[:, 0].tolist()):
         note(f"{folder}: these units are in both train and {tested_on}: {some(_distinct(rows[i].unit for i in both))}")
     warn_of_blanks(paths, looks)

@@ -22,8 +22,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from ..errors import UserError, note
-from ..files import cache_dir, digest, is_intact, save_array, write_entry
+from ..system.errors import UserError, note
+from ..system.files import cache_dir, digest, is_intact, save_array, write_entry
 from .resizing import SQUASH, Resizing, resize
 from .table import name_key
 
@@ -219,20 +219,10 @@ def _read_in_chunks(look: Callable[[bytes], bytes], paths: list[str]) -> Iterabl
     )
 
 
-def _no_look(data: bytes) -> bytes:
-    decode(data, 1)
-    return b""
-
-
-def check(folder: Path, paths: list[str], skip_unreadable: bool) -> np.ndarray:
-    """Decode every file. Returns the hash of each one's bytes, or 0 for one that is skipped."""
-    return looked_at(folder, paths, skip_unreadable, _no_look)[0]
-
-
-def looked_at(
-    folder: Path, paths: list[str], skip_unreadable: bool, look: Callable[[bytes], bytes], seen: Any = None
+def check_files(
+    folder: Path, paths: list[str], skip_unreadable: bool, look: Callable[[bytes], bytes], seen: np.ndarray
 ) -> tuple[np.ndarray, dict[int, bytes]]:
-    """`check`'s hashes, and by hash the `look` of each file that was read.
+    """Decode the files. Returns the hash of each, or 0 if it is skipped, and by hash the `look` of those just read.
 
     Files that pass are remembered by path, size and times. A later call reads only new and changed ones, and those
     whose hash is not among the `seen`.
@@ -246,7 +236,7 @@ def looked_at(
     memory = cache_dir() / "checked" / f"{digest(folder, CACHE_FORMAT)}.npy"
     known = dict(zip(*np.load(memory).tolist())) if is_intact(memory) else {}
     hashes = np.array([known.get(stamp, 0) for stamp in stamps.tolist()], np.uint64)
-    new = np.flatnonzero((stamps != 0) & (hashes == 0 if seen is None else ~np.isin(hashes, seen)))
+    new = np.flatnonzero((stamps != 0) & ~np.isin(hashes, seen))
     found = []
     with progress(len(new), "checking") as bar:
         for chunk in _read_in_chunks(look, [paths[i] for i in new]):

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..files import cached, digest, save_array
+from ..system.files import cached, digest, save_array
 from .decode import content_hash, in_parallel, read_image
 from .resizing import SQUASH, Resizing, resize
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import UserError, note
+from ..system.errors import UserError, note
 from .images import Images
-from .looks import are_copies, copy_pairs, joined, looks_of
+from .looks import are_copies, copy_pairs, linked_groups, looks_of
 from .units import share_of
 
 
@@ -20,14 +20,14 @@ def families(images: Images) -> Tensor:
     """A number for each image. Copies of one picture share it, as do the images of one unit."""
     unit = np.arange(len(images)) if images.units is None else np.unique(images.units, return_inverse=True)[1]
     units_with_a_copy = unit[copy_pairs(looks_of(images))]
-    return torch.from_numpy(joined(units_with_a_copy, len(images))[unit]).long()
+    return torch.from_numpy(linked_groups(units_with_a_copy, len(images))[unit]).long()
 
 
 def without_leak(chosen: Tensor, strata: Tensor, images: Images, fraction: float) -> Tensor:
-    """The mask `chosen`, with each family on the side of its first image.
+    """The mask `chosen`, changed so that it parts no family: each goes where its first image is.
 
-    If that changes its size much, or leaves a stratum on one side only, about `fraction` of each is drawn anew,
-    in whole families.
+    If that changes the mask's size much, or leaves a stratum on one side only, a new mask is drawn instead. It has
+    about `fraction` of each stratum, in whole families.
     """
     family = families(images)
     _, first, place = np.unique(family, return_index=True, return_inverse=True)

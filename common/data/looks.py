@@ -6,16 +6,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..errors import note
-from ..files import cache_dir, digest, is_intact, save_array, write_entry
+from ..system.errors import note
+from ..system.files import cache_dir, digest, is_intact, save_array, write_entry
 from . import decode
 from .images import Images
 from .names import some
 
 SIDE = 16
 LOOK = np.dtype([("hash", "<u8"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", 3)])
-# Two images are one picture if their edges correlate this well, and no pixel or mean colour differs by more.
-CORRELATION, PIXEL, COLOUR = 0.97, 32, 6
+# Two images show one picture if their edges correlate this well, and no pixel or mean colour differs by more levels.
+CORRELATION = 0.97
+PIXEL = 32
+COLOUR = 6
 TABLES = 16  # sorted orders in which a copy may turn up beside its original
 BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1, dtype=np.uint8)
 
@@ -27,15 +29,16 @@ def look_of(data: bytes) -> bytes:
 
 def look_of_image(image: Image.Image) -> bytes:
     small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, image.info.get("extent"))
-    grey, colour = small.convert("L").tobytes(), small.reduce(SIDE).tobytes()
+    grey = small.convert("L").tobytes()
+    colour = small.reduce(SIDE).tobytes()
     return bytes(8) + grey + colour
 
 
 def check_and_look(folder: Path, paths: list[str], skip_unreadable: bool) -> tuple[np.ndarray, np.ndarray]:
-    """`check`'s hashes, and the LOOK of each image that passed. One decoding serves both, and is remembered."""
+    """Each file's hash, or 0 if it is skipped, and the LOOK of the others. Both are cached."""
     memory = cache_dir() / "looks" / f"{digest(folder, decode.CACHE_FORMAT)}.npy"
     stored = np.load(memory).view(LOOK) if is_intact(memory) else np.empty(0, LOOK)
-    hashes, new = decode.looked_at(folder, paths, skip_unreadable, look_of, stored["hash"])
+    hashes, new = decode.check_files(folder, paths, skip_unreadable, look_of, stored["hash"])
     known = np.concatenate([stored, np.frombuffer(b"".join(new.values()), LOOK)])
     known["hash"][len(stored) :] = np.array(list(new), np.uint64)
     known = known[np.unique(known["hash"], return_index=True)[1]]
@@ -74,7 +77,8 @@ def warn_of_blanks(paths: list[str], looks: np.ndarray) -> None:
 
 
 def warn_of_copies(paths: list[str], looks: np.ndarray, is_test: np.ndarray) -> None:
-    train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    train = np.flatnonzero(~is_test)
+    test = np.flatnonzero(is_test)
     found = originals(looks[train], looks[test]) if len(train) else np.full(len(test), -1)
     if pairs := [f"{paths[i]} = {paths[train[j]]}" for i, j in zip(test, found) if j >= 0]:
         note(
@@ -85,13 +89,13 @@ def warn_of_copies(paths: list[str], looks: np.ndarray, is_test: np.ndarray) -> 
 
 def originals(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     """For each test LOOK, the index of a training one of the same picture, or -1."""
-    picture = joined(copy_pairs(np.concatenate([train, test])), len(train) + len(test))
+    picture = linked_groups(copy_pairs(np.concatenate([train, test])), len(train) + len(test))
     in_train = np.full(len(picture), -1)
     in_train[picture[: len(train)]] = np.arange(len(train))
     return in_train[picture[len(train) :]]
 
 
-def joined(pairs: np.ndarray, count: int) -> np.ndarray:
+def linked_groups(pairs: np.ndarray, count: int) -> np.ndarray:
     """A number for each of `count` things. Those that a chain of `pairs` links get the same."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -112,9 +116,11 @@ def copy_pairs(looks: np.ndarray) -> np.ndarray:
     for table in range(TABLES):
         order = signs.view(">u4")[:, table].argsort(kind="stable")
         for step in (1, 2):
-            ours, theirs = order[:-step], order[step:]
+            ours = order[:-step]
+            theirs = order[step:]
             is_near = BITS_SET[signs[ours] ^ signs[theirs]].sum(1) <= 4 * TABLES  # one sign in eight
-            ours, theirs = first[ours[is_near]], first[theirs[is_near]]
+            ours = first[ours[is_near]]
+            theirs = first[theirs[is_near]]
             is_same = _same(looks[ours], looks[theirs])
             pairs.append(np.stack([ours[is_same], theirs[is_same]]))
     return np.concatenate(pairs, axis=1)
@@ -134,7 +140,8 @@ def _signs(grey: np.ndarray) -> np.ndarray:
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    a, b = _edges(first["grey"]), _edges(second["grey"])
+    a = _edges(first["grey"])
+    b = _edges(second["grey"])
     correlated = (a * b).sum(1) > CORRELATION * np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
     pixels, colours = (abs(first[field].astype(np.int16) - second[field]) for field in ("grey", "colour"))
     return correlated & (pixels.max((1, 2)) <= PIXEL) & (colours.max(1) <= COLOUR)

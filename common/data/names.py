@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from ..errors import UserError, note
+from ..system.errors import UserError, note
 from .table import name_key
 
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}

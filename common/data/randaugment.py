@@ -19,7 +19,8 @@ def warp(images: Tensor, *matrix: Tensor | float) -> Tensor:
 
 
 def rotate(images: Tensor, degrees: Tensor) -> Tensor:
-    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
+    cos = degrees.deg2rad().cos()
+    sin = degrees.deg2rad().sin()
     return warp(images, cos, -sin, 0, sin, cos, 0)
 
 
@@ -36,7 +37,8 @@ def blurred(images: Tensor) -> Tensor:
 
 
 def autocontrast(images: Tensor) -> Tensor:
-    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    low = images.amin((2, 3), keepdim=True)
+    high = images.amax((2, 3), keepdim=True)
     return torch.where(high > low, (images - low) * 255 / (high - low), images)
 
 
@@ -86,7 +88,8 @@ def one_operation(batch: Tensor, fixmatch: bool, generator: Generator) -> Tensor
     The shuffled batch is cut into equal groups, one for each operation, so that no tensor's shape depends on the draw.
     Repeated images fill up the groups, and are dropped at the end.
     """
-    count, size = len(batch), batch.shape[-1]
+    count = len(batch)
+    size = batch.shape[-1]
     group = math.ceil(count / len(OPERATIONS))
     order = torch.randperm(group * len(OPERATIONS), generator=generator, device=generator.device).to(batch.device)
     draws = torch.rand(3, len(order), 1, 1, 1, generator=generator, device=generator.device).to(batch.device)
@@ -96,7 +99,8 @@ def one_operation(batch: Tensor, fixmatch: bool, generator: Generator) -> Tensor
     else:
         amounts = standard_amounts(torch.full_like(sign, 9 / 30), sign, size)
 
-    shuffled, results = batch[order % count], []
+    shuffled = batch[order % count]
+    results = []
     for place, (name, operation) in enumerate(OPERATIONS.items()):
         rows = slice(place * group, (place + 1) * group)
         amount = amounts.get(name.split()[0], sign)[rows]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import UserError, note
+from ..system.errors import UserError, note
 from .dataset import Dataset, Domain
 from .images import Images, concat, stratified
 from .leaks import split_off, without_leak
@@ -24,8 +24,9 @@ def rank_in_class(labels: Tensor, seed: int | None = None) -> Tensor:
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
     order = order[labels[order].argsort(stable=True)]
     sizes = labels.bincount()
+    class_start = sizes.cumsum(0) - sizes  # in `order`
     rank = torch.empty_like(order)
-    rank[order] = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes)[labels[order]]
+    rank[order] = torch.arange(len(labels)) - class_start[labels[order]]
     return rank
 
 
@@ -38,13 +39,16 @@ def sample_of(labels: Tensor, limit: int) -> Tensor:
     """The indices of a fixed sample of `limit` images that keeps the classes' shares; all of them if `limit` is 0."""
     if not limit or len(labels) <= limit:
         return torch.arange(len(labels))
-    note(f"using {limit:,} of {len(labels):,} images: --limit 0 uses them all")
     place = rank_in_class(labels, seed=0) / class_size(labels)
     return place.argsort(stable=True)[:limit].sort().values
 
 
 def at_most(images: Images, limit: int) -> Images:
-    return images.take(sample_of(images.labels, limit)) if 0 < limit < len(images) else images
+    """What `--limit` keeps."""
+    if not 0 < limit < len(images):
+        return images
+    note(f"using {limit:,} of {len(images):,} images: --limit 0 uses them all")
+    return images.take(sample_of(images.labels, limit))
 
 
 def with_fewer_classes(data: Dataset, count: int) -> Dataset:
@@ -76,7 +80,7 @@ def held_out(args: Any, train: Images, test: Images) -> tuple[Images, Images]:
     """What to train and score on. With `--val-fraction`, a fixed part of `train` takes the place of `test`."""
     if not args.val_fraction:
         return train, test
-    return parted(train, split_off(train, args.val_fraction))
+    return split_by(train, split_off(train, args.val_fraction))
 
 
 def held_out_of_domains(args: Any, domains: list[Domain]) -> list[tuple[Images, Images]]:
@@ -92,10 +96,10 @@ def held_out_of_domains(args: Any, domains: list[Domain]) -> list[tuple[Images, 
         places = torch.cat([torch.full([len(train)], place) for place, train in enumerate(trains)])
         chosen = without_leak(drawn, every.labels * len(trains) + places, every, args.val_fraction)
     masks = chosen.split([len(train) for train in trains])
-    return [parted(train, mask) for train, mask in zip(trains, masks)]
+    return [split_by(train, mask) for train, mask in zip(trains, masks)]
 
 
-def parted(train: Images, is_held_out: Tensor, flag: str = "--val-fraction") -> tuple[Images, Images]:
+def split_by(train: Images, is_held_out: Tensor, flag: str = "--val-fraction") -> tuple[Images, Images]:
     if not is_held_out.any():
         what = "images that differ" if train.units is None else "units"
         raise UserError(f"{flag} needs a class with two or more training {what}: add images, or leave it out")
@@ -125,7 +129,9 @@ def listed(path: Path, images: Images) -> Tensor:
             row_of[ending] = None if ending in row_of else row  # None where two images end alike
     parents = {name.rpartition("/")[0] for name in names}
     folders = {name_key(part) for parent in parents for part in parent.split("/")}
-    chosen, unknown, doubtful = torch.zeros(len(images), dtype=torch.bool), [], []
+    chosen = torch.zeros(len(images), dtype=torch.bool)
+    unknown = []
+    doubtful = []
     for line in filter(None, map(str.strip, read_text(path).splitlines())):
         own = endings(re.sub(r"\s+\d+$", "", line))
         shared = next((ending for ending in own if ending in row_of), "")
@@ -160,7 +166,8 @@ def _folder_above(ending: str, path: str) -> str:
 def known_labels(other: Dataset, data: Dataset) -> Tensor:
     """For each test image of `other`, the label of its class in `data`, by WordNet id or name; or else -1."""
     if other.wnids and data.wnids:
-        theirs, ours = other.wnids, data.wnids
+        theirs = other.wnids
+        ours = data.wnids
     else:
         theirs, ours = ([name_key(name) for name in classes] for classes in (other.classes, data.classes))
     label_of = {key: label for label, key in enumerate(ours)}

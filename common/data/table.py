@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import UserError, note
-from ..files import read_bounded
+from ..system.errors import UserError, note
+from ..system.files import read_bounded
 
 DELIMITERS = ",;\t"
 Lines = list[tuple[int, list[str]]]  # each row's line number and cells
@@ -64,7 +64,8 @@ def read_list(path: Path, pattern: str, example: str) -> list[Any]:
             f"{path} is a web page, not a label file. A quota or error page was saved in its place: "
             "download the file again in a browser"
         )
-    rows, parse = [], re.compile(pattern).fullmatch
+    rows = []
+    parse = re.compile(pattern).fullmatch
     for number, line in enumerate(text.split("\n"), 1):
         if match := parse(line.strip()):
             rows.append(match.groups())
@@ -104,7 +105,8 @@ def read_csv(path: Path, rank: Callable[[list[str]], int]) -> Table:
                 options.append((score, 0 if score else sum(map(bool, cells)), delimiter, i))
     _, _, delimiter, start = max(options, key=lambda option: option[:2], default=(0, 0, ",", 0))
     lines = _lines(path, text, delimiter)[start:]
-    header, rows = lines[0][1], []
+    header = lines[0][1]
+    rows = []
     keys = list(map(name_key, header))
     for number, cells in lines[1:]:
         if not any(cells) or (name_key(cells[0]) == keys[0] and list(map(name_key, cells)) == keys):
@@ -123,7 +125,9 @@ def _reader(text: str, delimiter: str) -> Any:
 
 
 def _lines(path: Path, text: str, delimiter: str) -> Lines:
-    reader, lines, start = _reader(text, delimiter), [], 1
+    reader = _reader(text, delimiter)
+    lines = []
+    start = 1
     try:
         for cells in reader:
             lines.append((start, [cell.strip() for cell in cells]))
@@ -164,9 +168,10 @@ def parse_json(where: object, text: str) -> Any:
         raise UserError(f"{where} is not valid JSON ({error}): correct it, or end a file of rows in .jsonl") from None
 
 
-def read_json(path: Path) -> Table:
+def read_json_table(path: Path) -> Table:
     """A list of objects, perhaps under one key; an object from path to label; or, in `.jsonl`, an object a line."""
-    text, by_line = read_text(path), path.suffix.lower() == ".jsonl"
+    text = read_text(path)
+    by_line = path.suffix.lower() == ".jsonl"
     if by_line:
         lines = enumerate(text.split("\n"), 1)
         records = [(n, parse_json(f"{path}, line {n}", line)) for n, line in lines if line.strip()]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-from ..ranks import gather_all
+from ..system.ranks import gather_all
 from . import build, reference
 from .inputs import check_range, checked_labels, checked_text, frozen_table
 from .reference import IGNORE
@@ -44,7 +44,10 @@ class _TextLosses(nn.Module):
             raise ValueError(f"normalize must be one of {', '.join(FORMS)}, not {normalize!r}")
         if not 0 < tau < math.inf:
             raise ValueError(f"tau must be positive and finite, not {tau}")
-        self.requested, self.normalize, self.tau, self.gather = backend, normalize, float(tau), gather
+        self.requested = backend
+        self.normalize = normalize
+        self.tau = float(tau)
+        self.gather = gather
         for name in ("text", "mean", "var"):
             self.register_buffer(name, tables.get(name), persistent=False)
         self._prepare()
@@ -66,7 +69,7 @@ class _TextLosses(nn.Module):
         self._prepare()  # this process may not have loaded the op
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
-        """Load the tables that a state dict holds. None is missed, since `state_dict()` leaves them out."""
+        """Load any tables that a state dict holds. They are optional, since `state_dict()` leaves them out."""
         offered = {name for name, _ in self.named_buffers(remove_duplicate=False) if prefix + name in state_dict}
         self._non_persistent_buffers_set -= offered
         try:
@@ -77,7 +80,9 @@ class _TextLosses(nn.Module):
     def _losses(self, features: Any, text_rows: Any, own_text: Any, embeddings: Any, labels: Any) -> tuple[Any, Any]:
         """The alignment loss of the first three arguments, and the Gaussian loss of the last two. None skips one."""
         tables: dict[str, Any] = self._buffers  # as attributes they would cost a tenth of a small call
-        text, mean, var = tables["text"], tables["mean"], tables["var"]
+        text = tables["text"]
+        mean = tables["mean"]
+        var = tables["var"]
         if features is not None:
             text_rows, own_text = _rows_or_own_text(features, text_rows, own_text, text)
         if embeddings is not None:
@@ -89,7 +94,8 @@ class _TextLosses(nn.Module):
                 features, text_rows, own_text, embeddings, labels
             )
         if own_text is not None:
-            text, text_rows = own_text, torch.arange(own_text.shape[0], device=own_text.device)
+            text = own_text
+            text_rows = torch.arange(own_text.shape[0], device=own_text.device)
 
         suited = _suits_op(features, text_rows, text) and _suits_op(embeddings, labels, mean, var)
         if self.backend == "fused" and (suited or self.requested == "fused") and not _is_transformed():
@@ -248,7 +254,9 @@ def _disagreement(device: torch.device) -> str | None:
         (260, 170, 5, "cosine", torch.float32),
         (51, 300, 171, "gram", torch.bfloat16),
     ]:
-        text, mean, var = draw(classes, 12), draw(classes, 36) / 8, draw(classes, 36).square() / 99
+        text = draw(classes, 12)
+        mean = draw(classes, 36) / 8
+        var = draw(classes, 36).square() / 99
         inputs = [draw(rows, columns).to(dtype).requires_grad_() for columns in (width, 36)]
         labels = torch.arange(rows) % classes
         module = LanguageLoss(text, mean, var, "torch", normalize=form).to(device)

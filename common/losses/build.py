@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import torch
 
-from ..errors import UserError, note
-from ..files import cache_dir, cached, digest, stamps
+from ..system.errors import UserError, note
+from ..system.files import cache_dir, cached, digest, stamps
 
 PACKAGE = Path(__file__).resolve().parents[1]
 SOURCES = PACKAGE / "csrc" if (PACKAGE / "csrc").is_dir() else PACKAGE.parent / "csrc"
@@ -55,12 +55,12 @@ def load(device_type: str) -> None:
 
 
 def cpu_library() -> Path:
-    return _built(_for_cpu())
+    return _build_or_reuse(_for_cpu())
 
 
 def cuda_library(architectures: Iterable[int]) -> Path:
     """A library for these compute capabilities (90 is 9.0). Building it needs no GPU."""
-    return _built(_for_cuda(architectures))
+    return _build_or_reuse(_for_cuda(architectures))
 
 
 def has_bfloat16() -> bool:
@@ -86,8 +86,9 @@ def _for_cpu() -> Library:
 
 
 def _for_cuda(architectures: Iterable[int]) -> Library:
-    """Its name lists them, so one that was built for several kinds of GPU is found by a node with any of them."""
-    wanted, prefix = set(map(str, architectures)), f"ops/cuda-{_key()}-sm"
+    """The file's name lists its architectures, so that a library built for several serves a node with any of them."""
+    wanted = set(map(str, architectures))
+    prefix = f"ops/cuda-{_key()}-sm"
     built = (set(path.stem.split("_")[1:]) for path in sorted(cache_dir().glob(f"{prefix}_*.so")))
     held = sorted(next((found for found in built if found >= wanted), wanted), key=int)
     flags = ["-O3", "-lineinfo"] + [f"-gencode=arch=compute_{n},code=sm_{n}" for n in held]
@@ -166,7 +167,7 @@ def _failure(log: Path) -> BuildError:
     return BuildError(f"the build failed: see {log}, and delete that file to try again")
 
 
-def _built(library: Library) -> Path:
+def _build_or_reuse(library: Library) -> Path:
     def write(path: Path) -> None:
         log = _failure_log(library)
         if log.exists() and time.time() - log.stat().st_mtime < RETRY_SECONDS:
@@ -187,9 +188,9 @@ def _built(library: Library) -> Path:
 
 
 def _load(library: Library) -> None:
-    """One that does not load leaves the cache. If it was built elsewhere or long ago, it is built once more."""
+    """A library that does not load is deleted. If it came from the cache, it is built once more."""
     was_cached = (cache_dir() / library.name).exists()
-    path = _built(library)
+    path = _build_or_reuse(library)
     try:
         torch.ops.load_library(str(path))
     except OSError as error:

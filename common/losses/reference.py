@@ -64,16 +64,19 @@ def _quadratic_total(features: Tensor, labels: Tensor, kept: Tensor, text: Tenso
     """The sum of squared differences, from the two N x N matrices."""
     h, v = _factors(features, kept, normalize)
     u, w = _factors(text.index_select(0, labels).to(h.dtype), kept, normalize)
-    images, texts = h @ v.T, u @ w.T
+    images = h @ v.T
+    texts = u @ w.T
     if normalize == "gram":
-        images, texts = _unit_rows(images), _unit_rows(texts)
+        images = _unit_rows(images)
+        texts = _unit_rows(texts)
     return (images - texts).square().sum()
 
 
 def _linear_total(features: Tensor, labels: Tensor, kept: Tensor, text: Tensor, normalize: str) -> Tensor:
     """The same sum with no N x N matrix, from three sums along each row of G = h v' and T = u w'."""
     if len(text) > len(labels):
-        text, labels = text.index_select(0, labels), torch.arange(len(labels), device=labels.device)
+        text = text.index_select(0, labels)
+        labels = torch.arange(len(labels), device=labels.device)
     h, v = _factors(features, kept, normalize)
     counts = h.new_zeros(len(text)).index_add(0, labels, kept.to(h.dtype))
     class_sums = h.new_zeros(len(text), h.shape[1]).index_add(0, labels, v)

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from ..data import Dataset, Images
-from ..devices import choose_device
-from ..files import digest
-from ..lms import resolve_lm
+from ..hub.names import resolve_lm
 from ..model import Classifier
 from ..settings import Settings
-from ..tally import Tally
+from ..system.devices import choose_device
+from ..system.files import digest
 from ..text import describe
+from .tally import Tally
 
 
 class Outputs(NamedTuple):

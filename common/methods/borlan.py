@@ -11,11 +11,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..errors import UserError
-from ..lms import resolve_lm
+from ..hub.names import resolve_lm
 from ..losses import GaussianTextLoss
 from ..model import Classifier
 from ..settings import Settings, flag, non_negative
+from ..system.errors import UserError
 from ..text.class_text import warn_of_names
 from ..text.concepts import POOLINGS, concept_gaussians
 from ..text.controls import derangement, meaningless_vectors

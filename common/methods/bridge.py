@@ -3,7 +3,7 @@
 That head has a row of weights for each ImageNet class, and WordNet says what each class is. A new class gets the mean
 of the rows whose definitions read like its description. These fixed logits teach the trained head, as soft labels.
 They are added to its own only when the model predicts, so that fitting a few images cannot cancel them. Their weight
-is what they earn on the labelled images, which is near zero where the text is useless.
+is fitted on the labelled images, and is near zero where the text is useless.
 """
 
 from collections.abc import Callable
@@ -17,21 +17,21 @@ from torch import Tensor
 
 from ..data import Images
 from ..data.splits import rank_in_class
-from ..errors import UserError
-from ..files import cached, digest, save_tensors
 from ..model import Classifier
 from ..model.backbones import pretrained_classifier, pretrained_name, weights_key
 from ..model.parts import Bridge
 from ..model.ridge import sharpness, solve
 from ..settings import Settings, flag, non_negative
+from ..system.errors import UserError
+from ..system.files import cached, digest, save_tensors
 from ..text import embed_descriptions
 from ..text.controls import derangement, meaningless_vectors
 from .base import Method, Outputs, description_settings, sentences
 
 TEMPERATURE = 0.07  # of the softmax over text cosines
 FIXED_WEIGHT = 0.2  # where no labelled image has been seen
-MOST_WEIGHT = 0.5  # that images can earn
-WEIGHED_ON = 2000  # images at most
+MOST_WEIGHT = 0.5  # the limit of the fitted weight
+WEIGHED_ON = 2000  # the most images that it is fitted on
 
 
 def imagenet_rows(backbone: str) -> Tensor:
@@ -82,7 +82,7 @@ def bridge_rows(
     return mixed_rows(text, embed(definitions), rows)
 
 
-def earned_weight(features: Tensor, labels: Tensor, rows: Tensor) -> float:
+def fitted_weight(features: Tensor, labels: Tensor, rows: Tensor) -> float:
     """Half the weight that ridge regression gives `rows` as its prior: a trained head learns the rest by itself."""
     shown, labels = labels.unique(return_inverse=True)
     if len(shown) < 2:
@@ -111,7 +111,7 @@ def bridge_classifier(
 class BridgeSettings(Settings):
     """bridge"""
 
-    lambda_bridge: float | None = flag(type=non_negative, metavar="WEIGHT", help="of its logits (default: earned)")
+    lambda_bridge: float | None = flag(type=non_negative, metavar="WEIGHT", help="of its logits (default: fitted)")
 
 
 class Bridged(Method):
@@ -142,7 +142,7 @@ class Bridged(Method):
             return {}
         classes_in_turn = rank_in_class(labelled.labels, seed=0).argsort(stable=True)
         sample = labelled.take(classes_in_turn[:WEIGHED_ON])
-        weight = earned_weight(features_of(sample), sample.labels, self.rows)
+        weight = fitted_weight(features_of(sample), sample.labels, self.rows)
         self.bridge.weight.copy_(weight * self.rows)
         return {"text_weight": weight}
 

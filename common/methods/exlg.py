@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import UserError
 from ..losses import FORMS, IGNORE, AlignmentLoss
 from ..model import Classifier
 from ..settings import Settings, flag, non_negative
+from ..system.errors import UserError
 from ..text import embed_descriptions
 from ..text.controls import derangement, meaningless_vectors
 from .base import Method, Outputs, description_settings, sentences

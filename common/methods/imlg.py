@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import nn
 
-from ..errors import UserError
-from ..lms import resolve_lm
+from ..hub.names import resolve_lm
 from ..model import Classifier
 from ..model.parts import neck
 from ..settings import Settings, flag
+from ..system.errors import UserError
 from ..text import load_block
 from .base import Method
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from ..data.resizing import SQUASH, Resizing, resize
-from ..errors import UserError, did_you_mean
-from ..files import cached, digest, read_json, tensor_digest
-from ..text.hub import local_hash, read_config, weight_files
+from ..hub.files import local_hash, read_config, weight_files
+from ..system.errors import UserError, did_you_mean
+from ..system.files import cached, digest, read_json, tensor_digest
 from ..text.towers import OPEN_CLIP_CONFIG, has_two_towers, is_open_clip
 from . import preprocessing
 from .hub_net import (
@@ -25,7 +25,7 @@ from .hub_net import (
     stored_model,
     vision_config,
 )
-from .parts import converted
+from .parts import without_colour
 from .preprocessing import Preprocessing
 from .whole_nets import TwoTowerNet, build_open_clip_net
 
@@ -78,7 +78,7 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if self.pixels:
-            images = converted(images, self.pixels)
+            images = without_colour(images, self.pixels)
         if self.bgr:
             images = images.flip(1)
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -231,7 +231,7 @@ def pretrained_classifier(name: str) -> Tensor | None:
     return head.weight.detach() if isinstance(head, nn.Linear) else None
 
 
-def checked(name: str, net: Any, image_size: int, mean: tuple, std: tuple) -> Backbone:
+def as_backbone(name: str, net: Any, image_size: int, mean: tuple, std: tuple) -> Backbone:
     info = getattr(net, "feature_info", [])
     try:
         return Backbone(net, image_size, [stage["module"] for stage in getattr(info, "info", info)], mean, std)
@@ -267,7 +267,7 @@ def rebuild_backbone(
 
         options = {key: value for key, value in architecture["options"].items() if not key.startswith("pretrained")}
         net = timm.models.model_entrypoint(architecture["timm"])(pretrained=False, **options)
-    backbone = checked(name, net, image_size, IMAGENET_MEAN, IMAGENET_STD)
+    backbone = as_backbone(name, net, image_size, IMAGENET_MEAN, IMAGENET_STD)
     backbone.bgr = bool(architecture.get("bgr"))
     return backbone
 
@@ -305,7 +305,7 @@ def transformers_backbone(name: str, source: str, image_size: int, pretrained: b
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise preprocessing.refusal(name, f"it does not run on one image ({error})") from None
 
-    backbone = checked(name, hub_net(config, model, prefix), image_size, wanted.mean, wanted.std)
+    backbone = as_backbone(name, hub_net(config, model, prefix), image_size, wanted.mean, wanted.std)
     backbone.bgr = wanted.bgr
     backbone.architecture = {"transformers": config}
     if prefix:
@@ -319,7 +319,7 @@ def open_clip_backbone(name: str, source: str, image_size: int, pretrained: bool
     config = read_config(source, OPEN_CLIP_CONFIG)["model_cfg"]
     wanted = own_input(name)
     net = build_open_clip_net(config, source if pretrained else None)
-    backbone = checked(name, net, image_size, wanted.mean, wanted.std)
+    backbone = as_backbone(name, net, image_size, wanted.mean, wanted.std)
     backbone.architecture = {"open_clip": config}
     return backbone
 
@@ -341,7 +341,7 @@ def build_backbone(name: str, image_size: int, pretrained: bool) -> Backbone:
     if timm_config(name).get("fixed_input_size"):
         options["img_size"] = image_size
     net = timm_model(name, pretrained, **options)
-    backbone = checked(name, net, image_size, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
+    backbone = as_backbone(name, net, image_size, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
     if source:
         config = read_config(source)
         backbone.architecture = {"timm": config["architecture"], "options": config.get("model_args", {}) | options}

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..data import Images
 from ..data.augment import eval_views, to_unit
 from ..data.resizing import Resizing
-from ..errors import UserError
+from ..system.errors import UserError
 from .backbones import build_backbone, rebuild_backbone
 from .inference import Pictures, batches_of
 from .parts import Bridge, Familiarity, adapter, neck

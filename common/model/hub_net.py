@@ -11,10 +11,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..errors import UserError
-from ..files import writing
+from ..hub.files import read_config
+from ..system.errors import UserError
+from ..system.files import writing
 from ..text.encoders import loading, quiet
-from ..text.hub import read_config
 from ..text.towers import has_two_towers
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -24,7 +24,7 @@ UNSAFE = ("auto_map", "attn_implementation", "experts_implementation", "quantiza
 
 
 class StoredByHubNames(nn.Module):
-    """Holds a `model` of transformers, whose modules' names change between versions. Those on the hub do not."""
+    """Stores a `model` of transformers under the hub's names for its weights, which no new version changes."""
 
     model: Any
 
@@ -64,7 +64,7 @@ class HubNet(StoredByHubNames):
             return getattr(model, "layernorm", nn.Identity())(tokens.mean((2, 3)))  # ConvNeXt has one
         if hasattr(model, "visual_projection"):  # CLIP
             return model.visual_projection(tower.post_layernorm(tokens[:, 0]))
-        if hasattr(tower, "head"):  # SigLIP. Unless tokens lie token-first, its frozen weights are copied for each
+        if hasattr(tower, "head"):  # SigLIP. In any other memory order, its frozen weights are copied for each token
             return tower.head(tokens.transpose(0, 1).contiguous().transpose(0, 1))
         if getattr(model.config, "use_mean_pooling", False):  # BEiT
             return model.pooler(tokens)
@@ -87,7 +87,7 @@ def network(config: Any) -> tuple[Any, dict[str, Any]]:
     return kind, {"add_pooling_layer": False} if untrained else {}
 
 
-def configured(entries: dict[str, Any]) -> Any:
+def safe_config(entries: dict[str, Any]) -> Any:
     import transformers
 
     def safe(entries: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def configured(entries: dict[str, Any]) -> Any:
     return transformers.AutoConfig.for_model(**entries)
 
 
-def filled(config: Any, path: str | None, **source: Any) -> Any:
+def load_pretrained(config: Any, path: str | None, **source: Any) -> Any:
     kind, options = network(config)
     options |= {"config": config, "dtype": torch.float32, "output_loading_info": True}
     model, report = kind.from_pretrained(path, **options, **source)
@@ -111,7 +111,7 @@ def filled(config: Any, path: str | None, **source: Any) -> Any:
 def vision_config(name: str) -> dict[str, Any]:
     """The configuration of the model's image tower, defaults included; of both towers where it cannot stand alone."""
     with loading(name):
-        whole = configured(read_config(name))
+        whole = safe_config(read_config(name))
     stands_alone = whole.model_type in ("clip", "siglip") or not has_two_towers(whole.model_type)
     entries = (getattr(whole, "vision_config", whole) if stands_alone else whole).to_dict()
     if whole.model_type == "clip":  # the image half of a two-tower configuration may hold a stale default
@@ -123,17 +123,18 @@ def vision_config(name: str) -> dict[str, Any]:
 
 def build_model(config: dict[str, Any], weights_of: str | None) -> Any:
     if weights_of is None:
-        settings = configured(config)
+        settings = safe_config(config)
         kind, options = network(settings)
         return kind(settings, **options)
     with loading(weights_of) as path:
-        return filled(configured(config), path)
+        return load_pretrained(safe_config(config), path)
 
 
 def stored_model(config: dict[str, Any], weights: dict[str, Tensor]) -> Any:
     """From what `StoredByHubNames.to_stored` gave. The model gets copies, which no later write to a file can reach."""
+    copies = {name: tensor.clone() for name, tensor in weights.items()}
     with quiet():
-        return filled(configured(config), None, state_dict={name: tensor.clone() for name, tensor in weights.items()})
+        return load_pretrained(safe_config(config), None, state_dict=copies)
 
 
 @torch.no_grad()
@@ -149,7 +150,7 @@ def library_features(name: str, model: Any, pixels: Tensor) -> list[Tensor]:
         return []
 
     with loading(name) as path:
-        config = configured(read_config(name))
+        config = safe_config(read_config(name))
         whole = transformers.AutoModelForImageClassification.from_pretrained(path, config=config, dtype=torch.float32)
     inputs: list[Tensor] = []
     for place, layer in whole.named_modules():
@@ -166,7 +167,7 @@ def classifier_rows(name: str) -> Tensor | None:
     if not str(read_config(name).get("id2label", {}).get("0")).startswith(("tench", "organism")):
         return None
     with loading(name) as path:
-        config = configured(read_config(name))
+        config = safe_config(read_config(name))
         model = transformers.AutoModelForImageClassification.from_pretrained(path, config=config, dtype=torch.float32)
     weight = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1].weight.detach()
     return weight[:, : config.hidden_size] if config.model_type.startswith("dinov2") else weight  # the class token's

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data import read_image
 from ..data.decode import as_rgb
 from ..data.resizing import Resizing, resize
-from ..errors import UserError
+from ..system.errors import UserError
 
 Picture = str | os.PathLike | Image.Image | np.ndarray  # an array is uint8 RGB, [height, width, 3]
 Pictures = Picture | Iterable[Picture]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 PIXELS = ("grey", "edges")
 
 
-def converted(images: Tensor, pixels: str) -> Tensor:
+def without_colour(images: Tensor, pixels: str) -> Tensor:
     """The images' brightness, or the length of its Sobel gradient (as in Jain et al., 2022), in all three channels."""
     red, green, blue = images.split(1, dim=1)
     shown = 0.299 * red + 0.587 * green + 0.114 * blue

@@ -7,9 +7,9 @@ from PIL import Image
 from torch import Tensor
 
 from ..data.resizing import FILTERS, Resizing, resize
-from ..errors import UserError
+from ..hub.files import folder, read_config
+from ..system.errors import UserError
 from ..text.encoders import quiet
-from ..text.hub import folder, read_config
 
 MOST_LEVELS = 3  # of 255: how far our pixels may lie from the library's, in the mean
 

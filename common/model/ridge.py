@@ -168,7 +168,7 @@ def sharpness(scores: Tensor, targets: Tensor) -> float:
     targets = targets.float()
 
     def cost(factor: float) -> float:
-        surprise = F.cross_entropy(factor * scores, targets, reduction="sum")
-        return (surprise + math.log(factor / SHARPNESS) ** 2).item()
+        total_loss = F.cross_entropy(factor * scores, targets, reduction="sum")
+        return (total_loss + math.log(factor / SHARPNESS) ** 2).item()
 
     return min((SHARPNESS * 2 ** (step / 4) for step in range(-16, 17)), key=cost)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from ..data.resizing import FILTERS, Resizing
-from ..errors import UserError
-from ..files import atomic, read_json, save_tensors, size_and_crc, write_json
+from ..system.errors import UserError
+from ..system.files import atomic, read_json, save_tensors, size_and_crc, write_json
 from ..text import build_block
 from .backbones import MOST_PIXELS
 from .classifier import Classifier
@@ -42,7 +42,10 @@ def name_by_content(path: Path) -> str:
 
 
 def save_backbone(weights: dict[str, Tensor], folder: Path, neighbours: Iterable[Path]) -> Path:
-    """A write to the file would reach every run that shares it. So it is read-only, and its name is its checksum."""
+    """Write a backbone's weights, and share the file with any neighbour that has the same.
+
+    A change to it would then reach every such run. So it is read-only, and its name holds its checksum.
+    """
     unnamed = folder / "backbone-new.safetensors"
     with atomic(unnamed) as partial:
         save_tensors(partial, weights)
@@ -70,7 +73,7 @@ def save_model(model: Classifier, folder: Path, neighbours: Iterable[Path] | Non
     write_json(folder / "model.json", {"format": FORMAT, **spec})
 
 
-def built(spec: dict[str, Any], weights: dict[str, Tensor]) -> Classifier:
+def build_classifier(spec: dict[str, Any], weights: dict[str, Tensor]) -> Classifier:
     is_from_transformers = "transformers" in spec.get("architecture", {})
     names = [name for name in weights if is_from_transformers and name.startswith(HUB_WEIGHTS)]
     hub_weights = {name.removeprefix(HUB_WEIGHTS): weights.pop(name) for name in names}
@@ -103,7 +106,7 @@ def checked_spec(path: Path) -> dict[str, Any]:
     return spec
 
 
-def weight_files(folder: Path, spec: dict[str, Any]) -> list[Path]:
+def stored_files(folder: Path, spec: dict[str, Any]) -> list[Path]:
     files = [folder / name for name in ("model.safetensors", spec.get("backbone_file")) if name]
     for file in files:
         if not file.is_file():
@@ -123,7 +126,7 @@ def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifie
         if (folder / "predictions.json").is_file():
             raise UserError(f"{folder} kept no model: `langguide iid` or `fit` with its settings makes it again")
         raise UserError(f"{folder} has no model.json: give the folder that a finished training run printed")
-    room = 50_000_000  # for layers that are built and dropped
+    room = 50_000_000  # weights that may be built beyond the files' size, since some layers are built and dropped
 
     def count(layer: nn.Module, name: str, weight: Tensor) -> None:
         nonlocal room
@@ -133,12 +136,12 @@ def load_model(run: str | Path, device: str | torch.device = "cpu") -> Classifie
 
     try:
         spec = checked_spec(folder / "model.json")
-        files = weight_files(folder, spec)
+        files = stored_files(folder, spec)
         room += sum(file.stat().st_size for file in files)
         if spec.get("landmarks", 0) > room // 1000:
             raise ValueError("model.json describes a larger model than model.safetensors holds")
         with torch.random.fork_rng([]), nn.modules.module.register_module_parameter_registration_hook(count):
-            model = built(spec, {name: tensor for file in files for name, tensor in load_file(file).items()})
+            model = build_classifier(spec, {name: tensor for file in files for name, tensor in load_file(file).items()})
     except (*DAMAGE, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"the model in {folder} is damaged ({cause}): train it again with --overwrite") from None

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Mapping
 from typing import TypeVar
 
-from ..files import digest
-from .groups import Settings
+from ..system.files import digest
+from .groups import Config
 
 Place = TypeVar("Place")
 
@@ -20,12 +20,15 @@ CONTEST = (
 )
 
 
-def contest(settings: Settings) -> str:
+def contest(settings: Config) -> str:
     return digest([settings.get(key) for key in CONTEST])
 
 
 def winners(entries: Mapping[Place, tuple[Hashable, float]], metric: str = "accuracy") -> set[Place]:
-    """Each entry is a contest and a value. Values that print alike share the win, and a lone entry wins nothing."""
+    """The places with the best value of their contest. Each entry is a contest and a value.
+
+    Values that are equal to two decimals all win. A contest with one entry has no winner.
+    """
     choose = min if metric in LOWER_IS_BETTER else max
     fields: dict[Hashable, list[float]] = {}
     for key, value in entries.values():

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from statistics import mean
 from typing import NamedTuple
 
-from ..files import digest
+from ..system.files import digest
 from .figures import FIGURES
-from .groups import Group, Settings, spread
+from .groups import Config, Group, spread
 from .paper import TABLES
 from .stats import paired
 from .tables import AVERAGE, Cell, Result, Results, cells_of, results_for
@@ -41,7 +41,7 @@ def entries(groups: list[Group], names: list[str]) -> Iterator[Entry]:
                     yield Entry(table["title"].partition(":")[0], name, cell, AVERAGE in (row, column))
 
 
-def runs_of(name: str) -> list[Settings]:
+def runs_of(name: str) -> list[Config]:
     """What a table or figure asks of each run. Tests of a model come last, so that no job waits for it."""
     if name in FIGURES:
         methods = ["baseline", "imlg"] if name == "figure8" else ["baseline", "exlg", "imlg"]
@@ -56,7 +56,7 @@ def runs_of(name: str) -> list[Settings]:
     return sorted(runs.values(), key=lambda run: run["experiment"] == "ood")
 
 
-def words_of(wanted: Settings) -> list[str]:
+def words_of(wanted: Config) -> list[str]:
     """An experiment and its flags. A setting has the name of its flag."""
     words = [wanted["experiment"]]
     for key in sorted(wanted.keys() - {"experiment"}):
@@ -67,12 +67,12 @@ def words_of(wanted: Settings) -> list[str]:
 
 
 def at_recipe(results: Results) -> dict[str, Result]:
-    """By what tells them apart, should there be several: such as the copy of the dataset."""
+    """The results at the paper's recipe, by what tells them apart, such as the copy of the dataset."""
     return {remark: result for (remark, comparable), result in results.items() if comparable}
 
 
 def verdict(cell: Cell, result: Result) -> str:
-    """By fixed tolerances, which are no test of significance."""
+    """How near the mean is to the published number. The tolerances are fixed, and are no test of significance."""
     if cell.published is None:
         return "no published number"
     difference = round(mean(result.scores.values()) - cell.published, 2)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import plots
-from ..errors import UserError
-from ..files import read_bounded, slug
-from ..owned import own_file
+from ..system.errors import UserError
+from ..system.files import read_bounded, slug
+from ..system.owned import own_file
+from . import plots
 from .groups import read_groups
 from .summary import Row, sections
 

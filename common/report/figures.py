@@ -6,9 +6,9 @@ from statistics import mean
 
 import numpy as np
 
-from .. import plots
-from ..owned import own_file
-from .groups import Group, Settings
+from ..system.owned import own_file
+from . import plots
+from .groups import Config, Group
 from .paper import matches
 
 Series = dict[str, Group]  # by label
@@ -58,8 +58,8 @@ def activations(path: Path, series: Series, title: str) -> None:
     draw_activations(path, series, title)
 
 
-SEQ_CIFAR: Settings = {"experiment": "cl", "dataset": "cifar10", "strategy": "er", "buffer": 200, "tasks": 5}
-FIGURES: dict[str, tuple[str, Settings, Callable[[Path, Series, str], None]]] = {
+SEQ_CIFAR: Config = {"experiment": "cl", "dataset": "cifar10", "strategy": "er", "buffer": 200, "tasks": 5}
+FIGURES: dict[str, tuple[str, Config, Callable[[Path, Series, str], None]]] = {
     "figure3": ("Grad-CAM on Skewed-CelebA", {"experiment": "shortcut", "dataset": "celeba"}, grad_cams),
     "figure4": (
         "Stylised TinyImageNet",

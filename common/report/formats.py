@@ -9,8 +9,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from ..errors import note, printable
-from ..files import atomic
+from ..system.errors import note, printable
+from ..system.files import atomic
 
 FORMATS = ("text", "markdown", "latex", "csv")
 STYLES = {"text": "simple", "markdown": "pipe", "latex": "latex_raw"}

@@ -1,4 +1,4 @@
-"""Finished runs, in groups that differ by seed alone. Nothing outside a group is a repeat of it."""
+"""Finished runs, in groups. The runs of a group differ only in their seed."""
 
 import glob
 from collections.abc import Container, Iterable, Iterator
@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any, NamedTuple
 
-from ..errors import UserError, note
-from ..files import digest
-from ..lms import LMS
+from ..hub.names import LMS
 from ..records import UNFINISHED, Record, chance_warning, read_record, warnings_of
+from ..system.errors import UserError, note
+from ..system.files import digest
 
-Settings = dict[str, Any]
+Config = dict[str, Any]  # settings by name, as a record stores them
 Scores = dict[int, float]  # by seed
 
 BY_SEED = ("seed", "data_hash", "model", "model_hash", "teacher_hash", "transfer_from", "transfer_hash")
@@ -20,7 +20,7 @@ SHORT_NAMES = {hub_id: name for name, hub_id in LMS.items()}
 
 
 class Group(NamedTuple):
-    settings: Settings  # the config, with `experiment`, the hashes of its inputs, and without BY_SEED
+    settings: Config  # the config, with `experiment`, the hashes of its inputs, and without BY_SEED
     changed: list[str]  # the settings that flags moved
     metrics: dict[int, dict[str, float]]  # by seed, then by a path such as "groups/blond men"
     folders: dict[int, Path]
@@ -114,10 +114,11 @@ def read_runs(folder: Path, since: float, file: str) -> Iterator[Group]:
             note(f"skipped: {error}")
 
 
-def mark_images(runs: list[Group]) -> None:
+def add_images_hash(runs: list[Group]) -> None:
     """Add to each run's settings a hash of its dataset and test images, which no seed may change.
 
-    A record of format 1 has only a hash of the images that it selected. It follows a newer one that selected the same.
+    A record of format 1 has only a hash of the images that it selected. If a newer record selected the same
+    images, it gets that one's hash.
     """
     selections = [digest(run.settings, sorted(run.env("dataset_hash"))) for run in runs]
     marks = [run.env("scored_hash") and digest(*run.env("as_read"), *run.env("scored_hash")) for run in runs]
@@ -134,7 +135,7 @@ def read_groups(*folders: Path, since: float = 0, unfinished: bool = False) -> l
     """The runs under these folders that ended after the time `since`. A seed counts once."""
     files = ["result.json", UNFINISHED] if unfinished else ["result.json"]
     runs = [run for folder in folders for file in files for run in read_runs(folder, since, file)]
-    mark_images(runs)
+    add_images_hash(runs)
     groups: dict[str, Group] = {}
     for run in runs:
         group = groups.setdefault(digest(run.settings), run)
@@ -157,7 +158,7 @@ def source_remark(groups: Iterable[Group]) -> list[str]:
     return [f"These runs were made by {len(sources)} versions of the source."] if len(sources) > 1 else []
 
 
-def described(settings: Settings, keys: list[str]) -> list[str]:
+def described(settings: Config, keys: list[str]) -> list[str]:
     """Such as ["epochs 3", "lm_rand"]."""
     return [key if settings.get(key, True) is True else f"{key} {shown(settings[key])}" for key in dict.fromkeys(keys)]
 

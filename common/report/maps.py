@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .. import plots
 from ..data import Dataset
 from ..model import Classifier, load_model
 from ..runs.inputs import dataset_of_run
 from ..scoring.maps import activation_maps, captions_of, examples, grad_cam, overlay
+from . import plots
 from .groups import Group
 
 

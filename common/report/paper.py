@@ -9,8 +9,8 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import UserError
-from .groups import Group, Settings, described, told_apart
+from ..system.errors import UserError
+from .groups import Config, Group, described, told_apart
 
 TABLES = json.loads(Path(__file__).with_name("published.json").read_text(encoding="utf-8"))
 
@@ -52,13 +52,13 @@ def departures(group: Group) -> list[str]:
     return names + ["trained_by"] * ("trained_by" in group.settings)
 
 
-def belongs(group: Group, wanted: Settings) -> bool:
+def belongs(group: Group, wanted: Config) -> bool:
     settings = group.settings
     special = [key for key in departures(group) if key in OTHER_EXPERIMENT or settings.get(key) in CLAIMED.get(key, [])]
     return set(special) <= set(wanted) and all(settings.get(key) == value for key, value in wanted.items())
 
 
-def objections(group: Group, wanted: Settings) -> list[str]:
+def objections(group: Group, wanted: Config) -> list[str]:
     """Why the group cannot be compared with the paper. Empty if it can."""
     settings = group.settings
     reasons = [] if settings.get("full_dataset") else ["not the full dataset"]
@@ -71,7 +71,7 @@ def objections(group: Group, wanted: Settings) -> list[str]:
     return reasons + described(settings, [key for key in departures(group) if key not in wanted])
 
 
-def matches(groups: list[Group], wanted: Settings) -> list[Match]:
+def matches(groups: list[Group], wanted: Config) -> list[Match]:
     """The groups that belong in a cell, nearest to the paper first."""
 
     def distance(group: Group) -> tuple:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import mean
 from typing import Any, NamedTuple
 
-from ..errors import UserError
+from ..system.errors import UserError
 from .best import PROBLEM, contest, winners
 from .formats import print_line, print_table, print_warning, shown_as
 from .groups import MARK, Group, described, mean_and_sd, source_remark, spread, told_apart

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .best import PROBLEM, contest, winners
 from .formats import print_line, print_table, shown_as
-from .groups import MARK, Group, Scores, Settings, described, mean_and_sd, source_remark, spread
+from .groups import MARK, Config, Group, Scores, described, mean_and_sd, source_remark, spread
 from .paper import TABLES, matches
 
 AVERAGE = "Avg."  # a row or column of this name is the mean of the others
@@ -33,7 +33,7 @@ Results = dict[tuple[str, bool], Result]  # by remark, and whether comparable
 
 
 class Cell(NamedTuple):
-    wanted: Settings
+    wanted: Config
     results: Results
     published: float | None
     deviation: float | None
@@ -55,7 +55,7 @@ def averaged(parts: list[Results]) -> Results:
     return results
 
 
-def results_for(groups: list[Group], wanted: Settings) -> Results:
+def results_for(groups: list[Group], wanted: Config) -> Results:
     if isinstance(wanted.get("source"), list):
         return averaged([results_for(groups, wanted | {"source": source}) for source in wanted["source"]])
     metric = wanted.get("metric", "accuracy")
@@ -68,7 +68,8 @@ def results_for(groups: list[Group], wanted: Settings) -> Results:
 
 def cells_of(groups: list[Group], table: dict[str, Any], panel: Panel) -> dict[tuple[str, str], Cell]:
     """By row and column."""
-    shared, quoted = table.get("runs", {}) | panel.get("runs", {}), table.get("quoted", {"rows": []})
+    shared = table.get("runs", {}) | panel.get("runs", {})
+    quoted = table.get("quoted", {"rows": []})
     cells: dict[tuple[str, str], Cell] = {}
     for row, (of_row, numbers) in panel["rows"].items():
         deviations = panel.get("deviations", {}).get(row, [])
@@ -95,8 +96,12 @@ def methods_of_paper(name: str) -> set[str]:
 
 
 def panels_of(groups: list[Group], name: str) -> list[Panel]:
-    """The table's panels. A method that has runs and is not the paper's adds rows, or panels where methods do."""
-    table, panels = TABLES[name], []
+    """The table's panels, with rows for each method that has runs and is not the paper's.
+
+    Where the table has a panel for each method, such a method gets a panel instead.
+    """
+    table = TABLES[name]
+    panels = []
     methods = sorted({group.settings["method"] for group in groups} - methods_of_paper(name))
 
     def has_runs(panel: Panel) -> bool:
@@ -104,7 +109,8 @@ def panels_of(groups: list[Group], name: str) -> list[Panel]:
 
     added = []
     for panel in table["panels"]:
-        rows, shared = dict(panel["rows"]), panel.get("runs", {})
+        rows = dict(panel["rows"])
+        shared = panel.get("runs", {})
         for method in methods:
             if shared.get("method") == "baseline":
                 blank = {row: [of, ["-" if n == "-" else None for n in numbers]] for row, (of, numbers) in rows.items()}
@@ -127,7 +133,8 @@ def csv_rows(groups: list[Group], name: str) -> Iterator[list[Any]]:
     """A row for each cell and recipe."""
     for panel in panels_of(groups, name):
         for (row, column), cell in cells_of(groups, TABLES[name], panel).items():
-            place, published = [name, panel.get("title"), row, column], cell.published
+            place = [name, panel.get("title"), row, column]
+            published = cell.published
             about = cell.deviation, cell.quoted
             if not cell.results:
                 yield [*place, None, None, 0, published, None, None, "missing", None, *about, None]
@@ -139,7 +146,7 @@ def csv_rows(groups: list[Group], name: str) -> Iterator[list[Any]]:
 
 
 def best_in(panels: list[dict[tuple[str, str], Cell]]) -> set[tuple]:
-    """Each is a panel's number, a row, a column, and the key of our result or None for the published number."""
+    """The numbers to set in bold, each as (panel, row, column, our result's key or None for the published one)."""
     entries: dict[tuple, Any] = {}
     for number, cells in enumerate(panels):
         for (row, column), cell in cells.items():
@@ -171,7 +178,7 @@ def texts_of(cell: Cell, place: tuple, best: set[tuple], marks: dict[str, int], 
 
 
 def lines_of(row: str, columns: list[list[str]]) -> list[list[str]]:
-    """A line with nothing in it is left out, as is the paper's for a method that it does not have."""
+    """A row's lines: the paper's, then ours and the difference for each recipe. Empty lines are left out."""
     lines = list(zip_longest(*columns, fillvalue=""))
     kinds = ["paper", *["ours", "diff"] * len(lines)]
     filled = [[kind, *line] for kind, line in zip(kinds, lines) if any(line)]
@@ -179,9 +186,13 @@ def lines_of(row: str, columns: list[list[str]]) -> list[list[str]]:
 
 
 def print_paper_table(groups: list[Group], name: str, form: str) -> None:
-    table, panels, marks = TABLES[name], panels_of(groups, name), dict[str, int]()
+    table = TABLES[name]
+    panels = panels_of(groups, name)
+    marks = dict[str, int]()
     filled = [cells_of(groups, table, panel) for panel in panels]
-    best, known, columns = best_in(filled), methods_of_paper(name), list(table["columns"])
+    best = best_in(filled)
+    known = methods_of_paper(name)
+    columns = list(table["columns"])
     blocks = -(-len(columns) // MOST_COLUMNS)
     print_line(table["title"], form)
     print_line("Accuracy in %. Ours is the mean ± the sample standard deviation (number of seeds).", form)

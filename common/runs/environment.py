@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from ..errors import note
-from ..files import digest, file_hash
 from ..losses.build import PACKAGE, SOURCES
-from ..ranks import world_size
+from ..system.errors import note
+from ..system.files import digest, file_hash
+from ..system.ranks import world_size
 
 ROOT = SOURCES.parent  # holds the scripts: the package when installed, or the checkout
 

@@ -13,13 +13,22 @@ from typing import Any, Generic
 import torch
 from filelock import FileLock, Timeout
 
-from ..devices import choose_device, choose_precision
-from ..errors import Diverged, UserError, note, printable
-from ..files import file_hash, write_json
-from ..owned import free_name, is_ours
-from ..ranks import barrier, rank
-from ..records import FORMAT, UNFINISHED, Metrics, Record, metric_lines, read_record, warnings_of, weighted
+from ..records import (
+    FORMAT,
+    UNFINISHED,
+    Metrics,
+    Record,
+    metric_lines,
+    read_record,
+    warnings_of,
+    with_weighted_accuracy,
+)
 from ..settings import S
+from ..system.devices import choose_device, choose_precision
+from ..system.errors import Diverged, UserError, note, printable
+from ..system.files import file_hash, write_json
+from ..system.owned import free_name, is_ours
+from ..system.ranks import barrier, rank
 from .environment import check_source, environment, source_hash
 from .keys import Key, experiment_of, folder_name, require_unchanged
 
@@ -81,7 +90,7 @@ class Run(Generic[S]):
 
 
 def remove_earlier_run(folder: Path, figures: Iterable[str]) -> None:
-    """Its result goes first. Then go its model, and all that was made from that. The user's own files stay."""
+    """Delete a run's result, and then its model and all that was made from that. The user's own files stay."""
     for name in ("result.json", "checkpoint.pt", *figures):
         (folder / name).unlink(missing_ok=True)
     for pattern in MADE_FROM_A_RUN:
@@ -95,9 +104,12 @@ def remove_earlier_run(folder: Path, figures: Iterable[str]) -> None:
             path.rmdir()
 
 
-def promote(folder: Path, figures: Iterable[str] = ()) -> None:
-    """Move a staged run into place, if it is whole. The result comes last, so no model is ever beside another's
-    result. If a kill falls in between, the next call finishes the move."""
+def publish_staged(folder: Path, figures: Iterable[str] = ()) -> None:
+    """Move a staged run into place, if it is whole.
+
+    result.json is moved last, so that it never lies beside another run's model. If the process is killed midway, the
+    next call finishes the move.
+    """
     if not (folder / STAGE / "result.json").exists():
         return
     cleared = folder / STAGE / ".cleared"  # from then on, the files in place are the new run's
@@ -135,7 +147,7 @@ def open_run(args: S, script: str, key: Key, tags: Iterable[Any] = ()) -> Iterat
     folder.mkdir(parents=True, exist_ok=True)
     with wait_for(folder) if rank() == 0 else nullcontext():
         if rank() == 0:
-            promote(folder)
+            publish_staged(folder)
             forget_divergence(folder)
         barrier()
         if (folder / "result.json").exists():
@@ -174,7 +186,7 @@ def record_of(run: Run, metrics: Metrics) -> Record:
         "config": run.key.config,
         "changed": run.key.changed,
         "inputs": run.key.inputs,
-        "metrics": weighted(metrics, run.key.config),
+        "metrics": with_weighted_accuracy(metrics, run.key.config),
         "env": env,
     }
 
@@ -186,7 +198,7 @@ def finish(run: Run, metrics: Metrics) -> None:
     run.folder = run.final_folder
     if rank() == 0:
         write_json(result, run.record)
-        promote(run.folder, run.figures)
+        publish_staged(run.folder, run.figures)
         run.checkpoint.unlink(missing_ok=True)
         (run.folder / UNFINISHED).unlink(missing_ok=True)
         draw_figures(run)
@@ -214,7 +226,7 @@ def wait_for(folder: Path) -> Any:
 
 
 def weights_hash(folder: Path) -> str:
-    """Ties a run to the model that it used, which --overwrite may later replace."""
+    """For the key of a run that uses this model, which --overwrite may later replace."""
     return file_hash(folder / "model.safetensors")
 
 

@@ -14,9 +14,9 @@ from torch import Tensor
 from ..data import NAMES, Dataset, Images, Reading, read
 from ..data.benchmarks.download import no_downloads
 from ..data.leaks import Learned
-from ..errors import UserError
-from ..files import read_json, write_json
-from ..ranks import rank
+from ..system.errors import UserError
+from ..system.files import read_json, write_json
+from ..system.ranks import rank
 
 FORMAT = 1
 

@@ -13,13 +13,13 @@ import torch
 
 from ..data import Dataset, Images
 from ..data.resizing import SQUASH
-from ..errors import UserError, note
-from ..files import digest, file_hash, slug
-from ..flags import flag_name
+from ..flags.parser import flag_name
+from ..hub.files import local_hash
 from ..methods import REGISTRY, borrowable, borrowed_settings, own_flags
 from ..model.backbones import frozen_resizing, weights_key
 from ..settings import S, Settings, fields_of, replaced
-from ..text.hub import local_hash
+from ..system.errors import UserError, note
+from ..system.files import digest, file_hash, slug
 
 CONTROLS = ("text_control", "lm_rand")
 MODELS = ("lm", "concept_lm", "backbone")
@@ -59,7 +59,7 @@ def settings_config(args: Settings, data: Dataset) -> dict[str, Any]:
 
 
 def say_unread(args: Settings, names: Iterable[str], reader: str = "") -> None:
-    """Name the flags among these settings that were given. A control is refused, since it would pass for tested."""
+    """Warn of those of these flags that were given. A control is refused: the run would look like a test of it."""
     given = [name for name in dict.fromkeys(names) if name in args.usual]
     reader = reader or f"this {args.method} run"
     for name in given:
@@ -69,7 +69,7 @@ def say_unread(args: Settings, names: Iterable[str], reader: str = "") -> None:
         note(f"{reader} does not read {', '.join(map(flag_name, given))}")
 
 
-def without(args: S, unread: list[str]) -> S:
+def without_flags(args: S, unread: list[str]) -> S:
     """The settings as if these flags had not been given."""
     say_unread(args, unread)
     undone = {name: value for name, value in args.usual.items() if name in unread}
@@ -77,7 +77,7 @@ def without(args: S, unread: list[str]) -> S:
 
 
 def changed_settings(args: Settings) -> list[str]:
-    """Those that flags moved and that bear on the result, but for the four that are in every folder's name."""
+    """The settings that flags moved and that affect the result, except the four in every folder's name."""
     shared = fields_of(Settings)
     unkeyed = [name for name, setting in shared.items() if not setting.metadata.get("keyed", True)]
     left_out = ["dataset", "method", "preset", "seed", *unkeyed]
@@ -85,7 +85,7 @@ def changed_settings(args: Settings) -> list[str]:
 
 
 def refuse_weightless_control(config: dict[str, Any]) -> None:
-    """A control changes nothing if every term that reads the text has the weight 0. Only `lambda_x` weights none."""
+    """Refuse a control if every loss that reads the text has the weight 0. Those are all lambdas but `lambda_x`."""
     weights = {name: value for name, value in config.items() if name.startswith("lambda_") and name != "lambda_x"}
     controls = [name for name in CONTROLS if config.get(name)]
     if controls and set(weights.values()) == {0}:
@@ -95,11 +95,11 @@ def refuse_weightless_control(config: dict[str, Any]) -> None:
 def training_key(
     args: S, data: Dataset, train: list[Images], test: list[Images], found: dict[str, Any], unread: list[str]
 ) -> tuple[S, Key]:
-    """The settings that the run will see, and its key. `training_run` explains the arguments."""
+    """The settings that the run will see, and its key. `open_training_run` explains the arguments."""
     config = settings_config(args, data)
     own = own_flags(REGISTRY[args.method])
     unread = unread + [name for name in borrowable() if name not in config and name not in own]
-    args = without(args, unread)
+    args = without_flags(args, unread)
 
     config = {name: value for name, value in config.items() if name not in unread}
     refuse_weightless_control(config)
@@ -109,7 +109,7 @@ def training_key(
 
 
 def closed_form_key(settings: dict[str, Any], changed: list[str], data: Dataset, train: list[Images]) -> Key:
-    """The key of a run of `fit`. Units matter to a training run only through its split. Here they set more."""
+    """The key of a run of `fit`. It holds the images' units, since `fit` weighs its examples by them."""
     config = {"dataset": data.name, **images_config(data, train, [data.test]), **settings, "full_dataset": False}
     units = [images.units.tolist() for images in [*train, data.test] if images.units is not None]
     if units:
@@ -140,7 +140,7 @@ def data_env(data: Dataset, test: list[Images]) -> dict[str, Any]:
 
 
 def input_hashes(config: dict[str, Any], data: Dataset) -> dict[str, str]:
-    """Of the dataset's names, and of each model that is a folder."""
+    """Hashes of the names of the dataset's groups and domains, and of each model that is a folder."""
     hashes = {"names_hash": digest(data.groups, list(data.domains))}
     for name in ("lm", "concept_lm"):
         if name in config and Path(config[name]).is_dir():
@@ -152,7 +152,7 @@ def input_hashes(config: dict[str, Any], data: Dataset) -> dict[str, str]:
 
 
 def file_hashes(args: Settings) -> dict[str, str]:
-    """Of each file that a flag of the script or of the method names."""
+    """A hash of each file that a flag of the script or of the method names."""
     values = {name: getattr(args, name) for name in args.usual if name not in fields_of(Settings)}
     files = {name: value for name, value in values.items() if isinstance(value, Path) and value.is_file()}
     return {f"{name}_hash": file_hash(file) for name, file in files.items()}

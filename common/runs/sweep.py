@@ -23,8 +23,8 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from ..errors import STOPS, UserError, note, run_command, stop_signals
-from ..files import digest, read_bounded
+from ..system.errors import STOPS, UserError, note, run_command, stop_signals
+from ..system.files import digest, read_bounded
 from .environment import source_hash
 
 Command = list[str]
@@ -32,7 +32,8 @@ Command = list[str]
 
 def read_commands(name: str, needed: bool = True) -> list[Command]:
     """The distinct commands in a file, or on standard input if `name` is "-"."""
-    where, commands = "standard input" if name == "-" else name, []
+    where = "standard input" if name == "-" else name
+    commands = []
     with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
         content = b"" if file.isatty() else read_bounded(file, where)
     text = os.fsdecode(content).removeprefix("\ufeff")
@@ -55,7 +56,7 @@ def read_commands(name: str, needed: bool = True) -> list[Command]:
 
 
 def preload() -> None:
-    """Pay once for what every run would otherwise pay for at its start."""
+    """Import the slow libraries once, so that no forked job has to."""
     for name in "torchvision", "torch._dynamo", "matplotlib.figure":  # every optimiser imports the second
         import_module(name)
     source_hash()  # of the code as it was loaded, should it be edited during the sweep
@@ -68,7 +69,7 @@ def as_child(work: Callable[[], object]) -> None:
     run_command(work)
 
 
-def forked(work: Callable[[], object]) -> Any:
+def start_process(work: Callable[[], object]) -> Any:
     """A started process. On Linux it is a copy of this one, which has torch imported already and CUDA untouched."""
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     process = context.Process(target=as_child, args=[work])
@@ -84,7 +85,7 @@ def run_script(argv: list[str]) -> None:
 
 
 def execute(command: Command, environment: dict[str, str], log: Path | None) -> None:
-    """Become `command`. A script for this same Python runs without the seconds that a fresh start costs."""
+    """Run `command` in place of this process. A script for this same Python runs in it, which saves its imports."""
     os.environ.update(environment)
     if log:
         with log.open("w") as file:
@@ -106,7 +107,7 @@ def exit_with_gpu_count() -> None:
 
 
 def visible_gpus() -> list[str]:
-    counter = forked(exit_with_gpu_count)  # counting may start CUDA, which no fork survives
+    counter = start_process(exit_with_gpu_count)  # counting may start CUDA, which no fork survives
     counter.join()
     names = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [names.split(",")[index] if names else str(index) for index in range(counter.exitcode)]
@@ -128,9 +129,10 @@ def time_left(seconds: list[float], jobs_left: int, at_once: int) -> str:
 
 
 def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | None, later: int = 0) -> list[Command]:
-    """Returns the commands that failed. A signal to stop is passed on, and ends the sweep once its jobs have saved.
+    """Run the commands, one in each slot at a time. Returns those that failed.
 
-    The time left also counts so many `later` jobs.
+    A signal to stop is passed on, and ends the sweep once its jobs have saved. `later` is the number of jobs that will
+    follow these, for the estimate of the time left.
     """
     waiting = list(commands)
     slots = list(slots)
@@ -145,11 +147,12 @@ def run_all(commands: list[Command], slots: list[dict[str, str]], logs: Path | N
         while running or (waiting and not stopping):
             while waiting and slots and not stopping:
                 left = time_left(seconds, len(waiting) + later, at_once)
-                command, slot = waiting.pop(0), slots.pop(0)
+                command = waiting.pop(0)
+                slot = slots.pop(0)
                 log = logs and logs / f"{digest(command)}.log"
                 place = f"[{len(commands) - len(waiting)}/{len(commands)}] {left}{shlex.join(command)}"
                 note(f"{place} > {log}" if log else place)
-                running[forked(partial(execute, command, slot, log))] = command, slot, log, time.monotonic()
+                running[start_process(partial(execute, command, slot, log))] = command, slot, log, time.monotonic()
             wait([process.sentinel for process in running], timeout=0.1)
             for process in [process for process in running if not process.is_alive()]:
                 command, slot, log, started = running.pop(process)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..data import Dataset, Images
 from ..data.leaks import Learned, unlearned
-from ..errors import UserError
 from ..methods import borrowable
 from ..model import Classifier, load_model
 from ..records import Record, read_record
 from ..settings import Data, Running, Settings, Testing, fields_of
+from ..system.errors import UserError
 from .folders import Run, open_run, weights_hash
 from .inputs import dataset_as_read, learned_by
-from .keys import Key, data_env, file_hashes, keyed_values, say_unread, without
+from .keys import Key, data_env, file_hashes, keyed_values, say_unread, without_flags
 
 T = TypeVar("T", bound=Testing)
 
@@ -31,7 +31,7 @@ class Tested(NamedTuple):
 
 
 def was_trained_under_split(folder: Path, config: dict[str, Any], data: Dataset) -> bool:
-    """A run with no test images learned them too, as may one that learned a whole domain."""
+    """Whether the run kept `data.test` apart. One with no test images, or with a whole domain, may not have."""
     if not config["test_images"] or "source" in config:
         return False
     if as_read := dataset_as_read(folder):
@@ -68,7 +68,7 @@ def load_tested(folder: Path, args: Testing, data: Dataset, trains_another: bool
 
 
 def own_settings(kind: type[Settings]) -> dict[str, Field]:
-    """Those of a test's class that the training script's class, which it also extends, lacks."""
+    """The settings that a test adds to those of the training script, whose class it extends."""
     of_training: Any = next(base for base in kind.__mro__ if not issubclass(base, Testing))
     return {name: setting for name, setting in fields_of(kind).items() if name not in fields_of(of_training)}
 
@@ -81,7 +81,7 @@ def say_training_is_unread(args: Testing) -> None:
 
 
 @contextmanager
-def testing_run(
+def open_testing_run(
     args: T,
     script: str,
     data: Dataset,
@@ -93,14 +93,14 @@ def testing_run(
 ) -> Iterator[Run[T]]:
     """`open_run`, keyed by the model, the test images, and the test's own settings.
 
-    `found` and `unread` are as for `training_run`, and `inputs` as in `Key`.
+    `found` and `unread` are as for `open_training_run`, and `inputs` as in `Key`.
     """
     training = tested.record
     own = own_settings(type(args))
     unread = list(unread)
     if not args.model and "seed" in unread:  # it chose the model
         unread.remove("seed")
-    args = without(args, unread)
+    args = without_flags(args, unread)
     added_to_parser = {name: value for name, value in args.other_flags.items() if name not in borrowable()}
     settings = {name: value for name, value in keyed_values(args, own).items() if name not in unread}
     if args.seed != training["config"]["seed"]:

@@ -1,5 +1,6 @@
 """Scoring a model, always in float32 and eval mode. Accuracies are percentages."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from statistics import mean
@@ -10,13 +11,17 @@ from torch import Tensor, nn
 
 from ..data import Dataset, Images
 from ..data.augment import eval_views
-from ..errors import Diverged
-from ..files import read_json
+from ..data.splits import sample_of
 from ..model import Classifier
 from ..runs import Run
+from ..system.errors import Diverged
+from ..system.files import read_json
 from ..train import Feed, feed_for
 
-CPU_BYTES, GPU_BYTES = 256 << 20, 2 << 30  # what one batch's activations may take
+# What one batch's activations may take.
+CPU_BYTES = 256 << 20
+GPU_BYTES = 2 << 30
+LOGGED_IMAGES = 1000  # held-out ones, scored after each epoch. All of them could take as long as the epoch
 
 
 @torch.no_grad()
@@ -42,7 +47,8 @@ def outputs_of(
     model: Classifier, feed: Feed, function: Callable[[Tensor], Tensor] | None = None, ten_crop: bool = False
 ) -> Tensor:
     """The logits of every image, or `function` of it, on the CPU; with `ten_crop`, the mean over ten views."""
-    was_training, results = model.training, []
+    was_training = model.training
+    results = []
     model.eval()
     for batch, _ in feed.in_order(batch_size(model)):
         views = eval_views(batch, model.image_size, ten_crop)
@@ -63,11 +69,12 @@ def accuracy(model: Classifier, feed: Feed, ten_crop: bool = False) -> float:
 
 
 def validation(run: Run, model: Classifier, tests: list[Images]) -> Callable[[], dict[str, float]] | None:
-    """What `training` logs of the images that the run is scored on: nothing, unless they are held out for tuning."""
+    """A function that scores a sample of `tests` for each epoch's log. None, unless they are held out for tuning."""
     config = run.config
     if not (config.get("val_fraction") or config.get("tune_fraction") or config.get("test_part") == "tune"):
         return None
-    feeds = [feed_for(model, images) for images in tests]
+    each = math.ceil(LOGGED_IMAGES / len(tests))
+    feeds = [feed_for(model, images.take(sample_of(images.labels, each))) for images in tests]
     return lambda: {"val_accuracy": mean(accuracy(model, feed) for feed in feeds)}
 
 

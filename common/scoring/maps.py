@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ..data import Dataset, Images
 from ..data.augment import eval_views
-from ..errors import UserError
 from ..model import Classifier
+from ..system.errors import UserError
 
 
 @contextmanager

@@ -29,7 +29,10 @@ class Layer(nn.Module):
     def __init__(self, spec: dict[str, Any]) -> None:
         super().__init__()
         self.spec = spec
-        width, head, hidden, bias = spec["width"], spec["head_width"], spec["hidden"], spec["family"] != "llama"
+        width = spec["width"]
+        head = spec["head_width"]
+        hidden = spec["hidden"]
+        bias = spec["family"] != "llama"
         self.query = nn.Linear(width, spec["heads"] * head, bias)
         self.key = nn.Linear(width, spec["kv_heads"] * head, bias)
         self.value = nn.Linear(width, spec["kv_heads"] * head, bias)
@@ -37,7 +40,8 @@ class Layer(nn.Module):
         self.gate = nn.Linear(width, hidden, bias) if spec["family"] == "llama" else None
         self.up = nn.Linear(width, hidden, bias)
         self.down = nn.Linear(hidden, width, bias)
-        self.attention_norm, self.mlp_norm = make_norm(spec), make_norm(spec)
+        self.attention_norm = make_norm(spec)
+        self.mlp_norm = make_norm(spec)
         self.dropout = nn.Dropout(spec["dropout"])
 
     def attention(self, x: Tensor) -> Tensor:
@@ -73,7 +77,8 @@ class LMBlock(nn.Module):
         super().__init__()
         self.spec = spec
         self.width: int = spec["width"]
-        family, whole = spec["family"], spec["whole"]
+        family = spec["family"]
+        whole = spec["whole"]
         self.position = nn.Parameter(torch.empty(self.width)) if whole and family != "llama" else None
         self.input_norm = make_norm(spec) if whole and family == "bert" else nn.Identity()
         self.dropout = nn.Dropout(spec["dropout"])

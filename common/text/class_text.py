@@ -12,11 +12,12 @@ from typing import Any
 from ..data import name_key, read_table, read_text
 from ..data.benchmarks.classes import timm_text
 from ..data.names import number_key, some, squashed
-from ..errors import UserError, note
-from ..files import bounded_json, read_bounded
+from ..system.errors import UserError, note
+from ..system.files import bounded_json, read_bounded
 
 BUILT_IN = Path(__file__).parent / "descriptions"
-MEBIBYTES, CHARACTERS = 64, 10_000  # the most in a JSON file, and in one description
+MEBIBYTES = 64  # the most in a JSON file
+CHARACTERS = 10_000  # the most in one description
 MOST_NAMED = 20  # classes in one message
 OBJECT_START = r'^[ \t]*\{\s*"'
 ONE_FOR_ALL = "The photo of an object or entity"  # The paper's "random" description (Table 10).
@@ -88,7 +89,7 @@ def read_entries(path: Path) -> list[tuple[str, list[str]]]:
     """(class, sentences) pairs in file order. A class may come up more than once."""
     if not path.is_file():
         raise UserError(f"--descriptions {path}: no such file. Give a JSON or CSV file, or detailed, simple or random")
-    pairs = read_pairs(path) if is_json(path) else read_csv(path)
+    pairs = read_pairs(path) if is_json(path) else read_csv_pairs(path)
     entries = []
     for name, value in pairs:
         sentences = [value] if isinstance(value, str) else value
@@ -143,7 +144,7 @@ def objects_in(text: str) -> list[str]:
     return found
 
 
-def read_csv(path: Path) -> list[tuple[str, Any]]:
+def read_csv_pairs(path: Path) -> list[tuple[str, Any]]:
     rows = read_table(path, ["description"], ["class", "label"])
     column = next((name for name in ("class", "label") if any(row.get(name) for row in rows)), None)
     if column is None:

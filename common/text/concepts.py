@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from ..errors import UserError, note
-from ..lms import LMS, resolve_lm
+from ..hub.files import cached_tensors
+from ..hub.names import LMS, resolve_lm
+from ..system.errors import UserError, note
 from .distinct import warn_of_equal_vectors
 from .encoders import CLIP_TYPES, load_encoder
-from .hub import cached_tensors
 
 POOLINGS = ("name", "cls", "eos")
 BATCH_TOKENS = 2048
@@ -34,7 +34,8 @@ def concept_gaussians(
     over the name's own tokens, the first token (`cls`) or the end token (`eos`). The model runs on `device`,
     by default a GPU if there is one, and the results are on the CPU.
     """
-    model, names = resolve_lm(model), readable_names(class_names)
+    model = resolve_lm(model)
+    names = readable_names(class_names)
 
     def compute() -> dict[str, Tensor]:
         var, mean = torch.var_mean(prompt_embeddings(names, model, pooling, device), dim=1)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.names import some
-from ..errors import note
+from ..system.errors import note
 
 CAUSES = "It may lack their script, or ignore their punctuation"
 

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from ..errors import UserError
-from .hub import SMALL_FILES, folder, read_config, weight_files
+from ..hub.files import SMALL_FILES, folder, read_config, weight_files
+from ..system.errors import UserError
 
-CLIP_TYPES, SIGLIP_TYPES = ("clip", "clip_text_model"), ("siglip", "siglip_text_model")
+CLIP_TYPES = ("clip", "clip_text_model")
+SIGLIP_TYPES = ("siglip", "siglip_text_model")
 
 
 @contextmanager
@@ -19,7 +20,8 @@ def quiet() -> Iterator[None]:
     """Or transformers would list every tensor of an unused head, decoder or tower."""
     from transformers import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:
@@ -57,11 +59,13 @@ def load_encoder(model: str) -> tuple[Any, Any]:
         if config.model_type in ("t5", "mt5"):
             network = transformers.AutoModelForTextEncoding
         elif config.model_type in CLIP_TYPES:
-            network, width = transformers.CLIPTextModelWithProjection, config.projection_dim
+            network = transformers.CLIPTextModelWithProjection
+            width = config.projection_dim
             config = config.get_text_config()
             config.projection_dim = width  # The text half of a two-tower config may hold a stale default.
         elif config.model_type in SIGLIP_TYPES:
-            network, config = transformers.SiglipTextModel, config.get_text_config()
+            network = transformers.SiglipTextModel
+            config = config.get_text_config()
         encoder, report = network.from_pretrained(
             path, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )

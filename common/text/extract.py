@@ -11,10 +11,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..errors import UserError, note
-from ..lms import resolve_lm
+from ..hub.files import cached_tensors, permute, quantised, read_config, weight_files
+from ..hub.names import resolve_lm
+from ..system.errors import UserError, note
 from .block import ACTIVATIONS, LMBlock, build_block
-from .hub import cached_tensors, permute, quantised, read_config, weight_files
 
 FAMILIES = {
     "bert": "bert",
@@ -65,7 +65,8 @@ def load_block(model: str, *, permuted: bool = False, whole: bool = False) -> LM
 
 
 def make_spec(config: dict[str, Any], family: str, whole: bool) -> dict[str, Any]:
-    width, heads = config["hidden_size"], config["num_attention_heads"]
+    width = config["hidden_size"]
+    heads = config["num_attention_heads"]
     attention_dropout = config.get("attention_probs_dropout_prob", config.get("attention_dropout", 0.0))
     return {
         "family": family,
@@ -142,10 +143,12 @@ def read_tensors(model: str, names: set[str]) -> dict[str, Tensor]:
             get: Callable[[str], Tensor]
             if path.suffix == ".safetensors":
                 file = safe_open(path, "pt")
-                keys, get = file.keys(), file.get_tensor
+                keys = file.keys()
+                get = file.get_tensor
             else:  # Checkpoints from before torch 1.6 are not zip files, and cannot be mapped.
                 state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-                keys, get = list(state), state.__getitem__
+                keys = list(state)
+                get = state.__getitem__
             tensors |= {bare_name(key): get(key).contiguous().clone() for key in keys if bare_name(key) in names}
         except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
             raise UserError(f"{path} is damaged or holds more than tensors: download {model} again") from error

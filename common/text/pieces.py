@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import note
+from ..system.errors import note
 
 Tokens = Callable[[str], list[int]]  # of a text, cut at the model's limit
 
 
 def pieces_of(text: str, tokens: Tokens) -> list[str]:
-    """`text`, halved until each piece fits. One that is cut has the same tokens with another word after it."""
+    """`text`, halved until each piece fits. A piece is too long if one more word does not change its tokens."""
     if len(text) < 2 or tokens(text) != tokens(f"{text} a"):
         return [text]
     middle = text.rfind(" ", 1, len(text) // 2 + 1)

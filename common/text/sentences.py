@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..errors import UserError, note
-from ..lms import LMS, resolve_lm
+from ..hub.files import cached_tensors, permute
+from ..hub.names import LMS, resolve_lm
+from ..system.errors import UserError, note
 from .distinct import warn_of_equal_vectors
 from .encoders import load_encoder, loading
-from .hub import cached_tensors, permute
 from .pieces import embed_in_pieces
 from .towers import embed_with_tower, has_text_tower
 
@@ -32,7 +32,8 @@ def embed_descriptions(
     """
     if isinstance(sentences, str) or len(sentences) == 0:
         raise UserError("embed_descriptions takes a list of one or more sentences")
-    model, texts = resolve_lm(model), list(sentences)
+    model = resolve_lm(model)
+    texts = list(sentences)
 
     def compute() -> dict[str, Tensor]:
         embed = embed_with_tower if has_text_tower(model) else _embed

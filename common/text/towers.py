@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..errors import UserError
+from ..hub.files import SMALL_FILES, cached_tensors, folder, permute, read_config
+from ..system.errors import UserError
 from .encoders import CLIP_TYPES, SIGLIP_TYPES, load_encoder, loading
-from .hub import SMALL_FILES, cached_tensors, folder, permute, read_config
 from .pieces import Tokens, embed_in_pieces
 
 OPEN_CLIP_CONFIG = "open_clip_config.json"

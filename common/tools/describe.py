@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from ..errors import UserError
+from ..system.errors import UserError
 from ..text.encoders import loading, quiet
 
 MOST_TOKENS = 60

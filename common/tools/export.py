@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from ..data import read_image
 from ..data.augment import eval_views
 from ..data.resizing import Resizing
-from ..errors import UserError
-from ..files import writing
 from ..model.classifier import Classifier
 from ..model.preprocessing import sample_photo
+from ..system.errors import UserError
+from ..system.files import writing
 
 OPSET = 18
 MOST_BYTES = 2_000_000_000  # ONNX's format holds no more in one file

@@ -10,7 +10,8 @@ from ..report.stats import Difference
 def _interval(values: np.ndarray, units: Any, imagined: list[int], level: float) -> tuple[float, float, float]:
     """The mean of `values` [seeds, images] and its interval, in percent, for other seeds and other test images.
 
-    The `imagined` images keep it from having no width when all real ones agree. Images of one unit count as one draw.
+    The `imagined` values are added, so that it has a width even if all real ones agree.
+    Images of one unit count as one draw.
     """
     from scipy.stats import t
 

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader
 
 from ..data import Images
 from ..data.decode import CAN_FORK, in_threads
-from ..errors import STOPS, UserError
-from ..ranks import gather, shard, world_size
+from ..system.errors import STOPS, UserError
+from ..system.ranks import gather, shard, world_size
 
 HOST_BYTES = 2 << 30  # the most that one set of images may take in main memory; on a GPU, a quarter of what is free
 DECODE_AHEAD = 50_000  # more images than this are kept as they stream by, so that training starts at once
@@ -40,7 +40,7 @@ class Reader(torch.utils.data.Dataset):
         return self.images.read(index, self.size).numpy()
 
 
-def obey_parent_alone(worker: int) -> None:
+def stop_only_for_parent(worker: int) -> None:
     """A scheduler signals every process of a job. The workers must outlive that, until the loop has saved."""
 
     def wait() -> None:
@@ -62,7 +62,7 @@ def streamed(images: Images, size: int, order: Sequence[Tensor], device: torch.d
         batch_size=None,
         collate_fn=Pixels,  # type: ignore[arg-type]
         num_workers=min(16, torch.get_num_threads() * world_size(), os.cpu_count() or 1),
-        worker_init_fn=obey_parent_alone,
+        worker_init_fn=stop_only_for_parent,
         multiprocessing_context="fork",
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or it would draw from the global one
@@ -116,7 +116,7 @@ class Feed:
 
 
 def shuffled(count: int, batch_size: int, *seed: int) -> list[Tensor]:
-    """One pass in random order. A last batch of one image (a rank) is dropped: BatchNorm cannot train on it."""
+    """One pass in random order. A last batch with under two images a process is dropped, as BatchNorm needs two."""
     order = torch.from_numpy(np.random.default_rng(seed).permutation(count))
     batches = [index for index in order.split(batch_size) if len(index) >= 2 * world_size()]
     if not batches:

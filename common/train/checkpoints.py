@@ -11,21 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import UserError, note
-from ..files import atomic
-from ..ranks import rank
 from ..runs import Run
 from ..runs.environment import check_source
 from ..runs.keys import require_unchanged
+from ..system.errors import UserError, note
+from ..system.files import atomic
+from ..system.ranks import rank
 from .learner import Learner
 
 FORMAT = 2
-SAVING_SHARE = 0.015  # of the time from one checkpoint to the next
+SAVING_SHARE = 0.015
 DAMAGE = zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError, EOFError
 
 
 def generators(run: Run, learner: Learner) -> dict[str, torch.Generator]:
-    """A GPU's have names of their own, since a run may move between devices and their states may not."""
+    """Every random generator, by name. A GPU's have other names, since their states do not fit a CPU's."""
     found = {"torch": torch.default_generator, "data": run.generator}
     if run.device.type != "cuda":
         return found | {"text": learner.method.generator}
@@ -33,8 +33,8 @@ def generators(run: Run, learner: Learner) -> dict[str, torch.Generator]:
     return found | {"cuda data": run.device_generator, "cuda text": learner.method.generator}
 
 
-def paced(save: Callable[[], None]) -> Callable[[], None]:
-    """`save` at the first call, and later only if the work since the last one has paid for it."""
+def now_and_then(save: Callable[[], None]) -> Callable[[], None]:
+    """A function that calls `save` the first time, and then seldom enough to take only SAVING_SHARE of the time."""
     due = 0.0
 
     def save_if_due() -> None:

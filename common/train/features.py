@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from ..data import Images
 from ..data.augment import to_unit
-from ..devices import autocast, precision_name
-from ..errors import UserError, note
-from ..files import cache_dir, digest, is_intact, write_entry
 from ..model import Classifier
+from ..system.devices import autocast, precision_name
+from ..system.errors import UserError, note
+from ..system.files import cache_dir, digest, is_intact, write_entry
 from .batches import Feed, streamed
 from .progress import warn_of_hours
 

@@ -13,7 +13,7 @@ def has_graphs(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def replayed(step: Callable[..., None], generators: Iterable[torch.Generator]) -> Callable[..., None]:
+def as_cuda_graph(step: Callable[..., None], generators: Iterable[torch.Generator]) -> Callable[..., None]:
     """`step(*tensors)`, with a graph for each set of shapes that keeps recurring.
 
     A replay runs no Python, so `step` must keep all its state in tensors on the GPU, and draw from `generators` alone.

@@ -10,8 +10,8 @@ from ..data.resizing import SQUASH
 from ..losses import AlignmentLoss, GaussianTextLoss, LanguageLoss
 from ..methods import REGISTRY, Outputs
 from ..model.backbones import frozen_resizing
-from ..ranks import gather, shard
 from ..settings import Settings
+from ..system.ranks import gather, shard
 
 
 class Learner(nn.Module):

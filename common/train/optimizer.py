@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..devices import choose_precision
 from ..settings import Settings
+from ..system.devices import choose_precision
 from .learner import Learner
 
 # The learning rate's factor at a step, of so many.

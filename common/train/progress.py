@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from ..devices import autocast
-from ..errors import UserError, note
-from ..files import atomic, writing
 from ..model import Classifier
-from ..ranks import rank
 from ..runs import Run
+from ..system.devices import autocast
+from ..system.errors import UserError, note
+from ..system.files import atomic, writing
+from ..system.ranks import rank
 
 
 def warn_of_hours(model: Classifier, passes: float, precision: torch.dtype = torch.float32, other: str = "") -> None:

@@ -8,12 +8,12 @@ from typing import Any, cast
 import torch
 
 from ..data import Dataset, Images
-from ..devices import choose_device, choose_precision
 from ..methods import REGISTRY, borrowable, own_flags
 from ..runs import Run, open_run
 from ..runs.inputs import save_inputs
 from ..runs.keys import say_unread, training_key
 from ..settings import S, Settings
+from ..system.devices import choose_device, choose_precision
 from .features import features_of, feed_for
 from .learner import Learner
 
@@ -56,7 +56,7 @@ def settings_read(args: Settings, data: Dataset) -> set[str]:
 
 
 def check_new_method(args: Settings, data: Dataset) -> None:
-    """A method that does not say which flags it borrows is watched, so that no control passes for tested."""
+    """For a method with no `borrowed`: take a trial step, and warn of the given flags that it never read."""
     method = REGISTRY[args.method]
     given = [name for name in borrowable() if name in args.usual and name not in own_flags(method)]
     if given and "borrowed" not in vars(method):
@@ -65,7 +65,7 @@ def check_new_method(args: Settings, data: Dataset) -> None:
 
 
 @contextmanager
-def training_run(
+def open_training_run(
     args: S,
     script: str,
     data: Dataset,

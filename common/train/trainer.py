@@ -1,6 +1,6 @@
 """The training step, and the checkpoints and log around it. Each script writes its own loop:
 
-with training(run, learner, objective=learner.loss, lengths=[steps] * epochs) as trainer:
+with open_trainer(run, learner, objective=learner.loss, lengths=[steps] * epochs) as trainer:
     for epoch, done in trainer.epochs():
         for images, labels in batches_of(epoch)[done:]:
             trainer.step(images, labels)
@@ -20,15 +20,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from ..devices import autocast, precision_name
-from ..errors import Diverged, exit_on_signal, stop_signals
 from ..model import save_model
-from ..ranks import rank, world_size
 from ..records import SHORT_RUN
 from ..runs import Run
 from ..settings import Settings
-from .checkpoints import load_checkpoint, paced, save_checkpoint
-from .graphs import has_graphs, replayed
+from ..system.devices import autocast, precision_name
+from ..system.errors import Diverged, exit_on_signal, stop_signals
+from ..system.ranks import rank, world_size
+from .checkpoints import load_checkpoint, now_and_then, save_checkpoint
+from .graphs import as_cuda_graph, has_graphs
 from .learner import Learner
 from .optimizer import SCHEDULES, make_optimizer, set_rate
 from .progress import Progress, warn_if_slow
@@ -75,7 +75,7 @@ def make_step(
         total.add_(loss.detach())
 
     if one_graph:
-        return replayed(step, [run.device_generator, learner.method.generator])
+        return as_cuda_graph(step, [run.device_generator, learner.method.generator])
     return step
 
 
@@ -87,7 +87,7 @@ def require_finite(value: Tensor, step: int, args: Settings) -> float:
 
 
 class Trainer:
-    """A run's optimiser and progress, taken from its checkpoint if it has one. `training` makes it."""
+    """A run's optimiser and progress, taken from its checkpoint if it has one. `open_trainer` makes it."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class Trainer:
         self.epoch_loss = torch.tensor(saved["epoch_loss"], device=run.device)  # a sum, read once an epoch
         learner.tally.restore(saved.get("tally", {}), run.device)
         self.take_step = make_step(run, learner, objective, self.optimizer, self.scaler, self.epoch_loss)
-        self.save_if_due = paced(self.save)
+        self.save_if_due = now_and_then(self.save)
 
         warn_if_slow(run, learner.model, self.all_steps - self.steps_done)
         self.progress = Progress(run, self.log, self.steps_done, self.all_steps, len(lengths))
@@ -150,7 +150,7 @@ class Trainer:
                 update_bn(islice(batches, STATISTICS_BATCHES), self.learner.model)
 
     def validation_scores(self) -> dict[str, float]:
-        """A short run is scored with the statistics of its latest batches, and then gets its own back."""
+        """For the log. A short run is scored with BatchNorm refitted to its latest batches, which is then undone."""
         if not self.validate:
             return {}
         if not self.recent:
@@ -203,7 +203,7 @@ class Trainer:
 
 
 @contextmanager
-def training(
+def open_trainer(
     run: Run,
     learner: Learner,
     *,

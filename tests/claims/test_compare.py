@@ -14,8 +14,8 @@ from tiny_backbones import write_backbone
 import exp_iid
 from common import load_model
 from common.commands import compare
-from common.errors import UserError
 from common.report.stats import Difference
+from common.system.errors import UserError
 from common.tools.intervals import accuracy_interval, gain
 
 
@@ -55,13 +55,13 @@ def test_every_arm_that_can_run_gets_the_same_search_and_only_the_best_keeps_a_m
 
 
 def test_the_model_that_is_delivered_is_the_best_on_held_out_images(run, monkeypatch):
-    def trained_arm(*arguments):
+    def read_arm(*arguments):
         found = measure(*arguments)
         is_baseline = found.args.method == "baseline"
         return found._replace(hits=found.hits | is_baseline, held_out=10 if is_baseline else 20)
 
-    measure = compare.trained_arm
-    monkeypatch.setattr(compare, "trained_arm", trained_arm)
+    measure = compare.read_arm
+    monkeypatch.setattr(compare, "read_arm", read_arm)
     assert "-exlg-small" in run("--methods exlg --no-search").out.split()[-1]
 
 

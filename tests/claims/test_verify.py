@@ -19,7 +19,7 @@ from common.claims.plan import plan_of
 from common.claims.reporting import dataset_of
 from common.claims.spec import built_in, claim_of, scales_of
 from common.commands import EXPERIMENTS, report, verify
-from common.errors import Diverged, UserError
+from common.system.errors import Diverged, UserError
 
 CLAIM = """
 script = "iid"
@@ -230,10 +230,10 @@ def test_it_really_runs_every_script_and_a_users_copy(tmp_path, capsys, script):
 def test_a_solver_runs_on_the_scripts_images(tmp_path):
     from tiny_backbones import write_backbone
 
-    from common.claims import solved
+    from common.claims import solvers
 
     write_backbone("vit", tmp_path / "net")
     flags = f"--backbone {tmp_path / 'net'} --freeze --limit 200 --out {tmp_path} --labels-per-class 8".split()
-    weak, strong = (solved.main(["da", *flags, "--penalty", penalty]) for penalty in ("1e-4", "1e6"))
+    weak, strong = (solvers.main(["da", *flags, "--penalty", penalty]) for penalty in ("1e-4", "1e6"))
     assert weak.config["train_images"] == 80 and weak.folder != strong.folder
     assert weak.record["metrics"]["accuracy"] > 20

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from common.commands import EXPERIMENTS, TOOLS, compare
-from common.errors import UserError
+from common.system.errors import UserError
 
 MODULES = [f"exp_{name}" for name in EXPERIMENTS] + [f"common.commands.{name.replace('-', '_')}" for name in TOOLS]
 

@@ -64,7 +64,9 @@ def test_prepared_runs_add_nothing_to_the_cache(tmp_path, monkeypatch, experimen
 def test_architectures_are_built_with_or_without_commands(monkeypatch, flags, started):
     built, ran = [], []
     monkeypatch.setattr(prepare.build, "cuda_library", built.extend)
-    monkeypatch.setattr(prepare, "forked", lambda work: ran.append(work.args) or SimpleNamespace(join=int, exitcode=0))
+    monkeypatch.setattr(
+        prepare, "start_process", lambda work: ran.append(work.args) or SimpleNamespace(join=int, exitcode=0)
+    )
     monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=SimpleNamespace(isatty=lambda: True)))
     prepare.main(flags.split())
     assert built == [80, 90] and ran == started

@@ -14,7 +14,7 @@ from standins import WRITERS, write_class_folders, write_image, write_lines
 
 from common.commands import inspect
 from common.data import NAMES, load, load_test_folder
-from common.errors import UserError
+from common.system.errors import UserError
 
 
 class Downloads(BaseException):

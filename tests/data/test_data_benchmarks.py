@@ -25,7 +25,7 @@ from standins import WRITERS, picture, write_class_folders, write_lines
 from common import data as datasets
 from common.data import NAMES, load, load_test_folder, looks
 from common.data.benchmarks import celeba, domains, download, finegrained, imagenet
-from common.errors import UserError
+from common.system.errors import UserError
 
 REAL = os.environ.get("LANGGUIDE_TEST_DATA")
 needs_real = pytest.mark.skipif(not REAL, reason="LANGGUIDE_TEST_DATA is not set")

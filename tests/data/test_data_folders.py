@@ -7,7 +7,7 @@ import pytest
 from standins import write_class_folders, write_image, write_lines
 
 from common.data import concat, load, load_test_folder, name_key, read_table
-from common.errors import UserError
+from common.system.errors import UserError
 
 ROOT = Path("unused")
 PETS = ["cat", "dog"]

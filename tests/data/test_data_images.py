@@ -18,7 +18,7 @@ from torch.nn.functional import interpolate
 
 from common.data import concat, decode, find_images, load, load_test_folder, read_image
 from common.data.images import stratified
-from common.errors import UserError
+from common.system.errors import UserError
 
 ROOT = Path("unused")
 RGB = picture("cat", 0)

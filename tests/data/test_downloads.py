@@ -16,7 +16,7 @@ import torch
 
 import exp_texture
 from common.data.benchmarks import download
-from common.errors import UserError
+from common.system.errors import UserError
 
 PIECE = 1 << 20  # what a faulty answer sends
 BODY = random.Random(0).randbytes(3 * PIECE + 5)

@@ -23,8 +23,8 @@ from common.data.decode import decode
 from common.data.images import stratified
 from common.data.splits import held_out_of_domains, listed
 from common.data.units import share_of
-from common.errors import UserError
 from common.runs.keys import settings_config
+from common.system.errors import UserError
 from common.text import describe
 
 PETS = ["cat", "dog"]

@@ -11,7 +11,7 @@ from PIL import Image
 from common.commands import evaluate
 from common.data import load
 from common.data.splits import held_out, held_out_of_domains, part_of
-from common.errors import UserError
+from common.system.errors import UserError
 from common.tools.fit.scores import folds_of
 
 TINY = "--epochs 1 --image-size 8 --preset small"

@@ -5,7 +5,7 @@ import standins
 import torch
 
 from common.data import load
-from common.errors import UserError
+from common.system.errors import UserError
 from common.train.batches import streamed
 
 

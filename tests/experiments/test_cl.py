@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from scipy.stats import chisquare
 
 import exp_cl
-from common.errors import UserError
 from common.methods import Outputs
+from common.system.errors import UserError
 from common.train import Learner
 
 QUICK = "--epochs 3 --image-size 8 --limit 600 --lr 0.05"

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 
 import exp_da
 from common.data import load
-from common.errors import UserError
 from common.losses import IGNORE
 from common.methods import Outputs
+from common.system.errors import UserError
 
 QUICK = "--image-size 8 --limit 200"
 

@@ -21,9 +21,9 @@ from common import load_model
 from common.commands import cka
 from common.data import load
 from common.data.images import from_pixels
-from common.errors import UserError
 from common.scoring import cka as linear_cka
 from common.scoring.maps import examples, grad_cam
+from common.system.errors import UserError
 
 QUICK = "--epochs 2 --limit 600 --image-size 8 --batch-size 32 --lr 0.03"
 

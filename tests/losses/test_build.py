@@ -13,8 +13,8 @@ import torch
 from loss_cases import assert_matches, make_batch
 
 from common import losses
-from common.errors import UserError
 from common.losses import build
+from common.system.errors import UserError
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in compilers are shell scripts")
 

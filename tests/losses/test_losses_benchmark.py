@@ -8,7 +8,7 @@ import torch
 from loss_cases import exact_alignment, make_batch
 
 from benchmarks import bench_losses, losses_report
-from common.errors import UserError
+from common.system.errors import UserError
 
 
 @pytest.mark.parametrize("rival", [bench_losses.plain_alignment, bench_losses.linear_alignment])

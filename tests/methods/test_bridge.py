@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from common import bridge_classifier, load_model
-from common.errors import UserError
-from common.methods.bridge import earned_weight, imagenet_head, mixed_rows
+from common.methods.bridge import fitted_weight, imagenet_head, mixed_rows
 from common.model.parts import Bridge
+from common.system.errors import UserError
 from common.train.features import features_of
 
 
@@ -57,7 +57,7 @@ def test_rows_earn_a_weight_only_if_they_fit_the_labels():
     draw, labels = torch.Generator().manual_seed(0), torch.arange(40) % 20
     centres = torch.randn(20, 64, generator=draw)
     features = centres[labels] + 2 * torch.randn(40, 64, generator=draw)
-    right, wrong = (earned_weight(features, labels, rows) for rows in (centres, centres.roll(1, 0)))
+    right, wrong = (fitted_weight(features, labels, rows) for rows in (centres, centres.roll(1, 0)))
     assert right > 0.05 and wrong < right / 10
 
 

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 
 from common import imlg_block, load_model
-from common.errors import UserError
 from common.methods import REGISTRY
 from common.scoring import accuracy
+from common.system.errors import UserError
 from common.text import describe, embed_descriptions, load_block
 from common.text.controls import derangement, meaningless_vectors
 from common.train.batches import Feed

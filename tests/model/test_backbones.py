@@ -10,9 +10,9 @@ from tiny_backbones import FAMILIES, MEAN, SIDE, STD, write_backbone
 
 from common import load_model
 from common.commands import EXPERIMENTS
-from common.errors import UserError
 from common.model import save_model
 from common.model.backbones import build_backbone, own_size
+from common.system.errors import UserError
 from common.tools.fit.run import frozen_model
 
 IMAGES = torch.rand(3, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))

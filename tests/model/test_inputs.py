@@ -17,9 +17,9 @@ from tiny_lms import SIZE, make_tokenizer
 
 from common import fit_classifier, load_model
 from common.data.resizing import SQUASH, resize
-from common.errors import UserError
 from common.model import save_model
 from common.model.backbones import own_input, own_size
+from common.system.errors import UserError
 from common.tools.fit.run import frozen_model
 
 WIDE = Image.fromarray(load_sample_image("china.jpg"))

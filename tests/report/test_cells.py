@@ -7,9 +7,9 @@ import pytest
 from test_scripts import listed
 
 import exp_iid
-from common.files import write_json
 from common.report.cells import ledger
 from common.report.groups import read_groups
+from common.system.files import write_json
 
 CELL = {"dataset": "cifar10", "fraction": 0.02, "preset": "paper", "full_dataset": True}
 

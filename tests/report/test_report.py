@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from common import plots, report
+from common import report
 from common.commands.report import main
 from common.data import NAMES
-from common.errors import UserError
-from common.old_records import CLASSES
+from common.records.format_1 import CLASSES
+from common.report import plots
 from common.report.paper import TABLES
+from common.system.errors import UserError
 
 PAPER_RUN = {"dataset": "cifar10", "method": "exlg", "preset": "paper", "full_dataset": True, "changed": []}
 PAPER_RUN |= {"backbone": "resnet18", "lm": "sentence-transformers/all-MiniLM-L6-v2", "epochs": 100, "fraction": 1.0}

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from common.errors import UserError
-from common.files import atomic, cached, save_array, save_tensors, write_json
-from common.plots import sheet
 from common.report.formats import write_table
+from common.report.plots import sheet
+from common.system.errors import UserError
+from common.system.files import atomic, cached, save_array, save_tensors, write_json
 
 WRITERS = {
     "a.npy": lambda path: save_array(path, np.zeros(200)),  # smaller than one buffer, so that only the last flush fails

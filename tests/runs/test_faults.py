@@ -14,9 +14,9 @@ from tiny_lms import write_lm
 
 from common import load_model
 from common.data import load
-from common.errors import UserError, run_command
-from common.files import cached
 from common.records import read_record
+from common.system.errors import UserError, run_command
+from common.system.files import cached
 from common.text import describe
 from common.train import batches, trainer
 

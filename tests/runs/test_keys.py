@@ -12,13 +12,13 @@ import torch
 from safetensors.torch import load_file
 
 import exp_iid
-from common import recipes
-from common.errors import UserError
-from common.flags import experiment_parser
+from common.flags import recipes
+from common.flags.parser import experiment_parser
 from common.methods import REGISTRY, Method
 from common.runs import folders
 from common.runs.keys import settings_config
 from common.settings import Settings, flag
+from common.system.errors import UserError
 from common.train.start import settings_read
 
 TINY = "--epochs 1 --limit 40 --image-size 8"

@@ -6,8 +6,8 @@ import sys
 import pytest
 import torch
 
-from common import devices
-from common.errors import UserError, note, run_command
+from common.system import devices
+from common.system.errors import UserError, note, run_command
 
 
 @pytest.fixture

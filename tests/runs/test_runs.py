@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 
 import exp_iid
 from common import runs
-from common.errors import UserError
 from common.runs import environment
 from common.runs.keys import Key
+from common.system.errors import UserError
 from common.train import checkpoints, progress, trainer
 
 TINY = "--limit 120 --image-size 8 --batch-size 16"
@@ -66,7 +66,7 @@ def test_a_stopped_run_resumes_to_the_same_result(experiment, monkeypatch, capsy
 def test_saving_follows_the_first_epoch_and_then_takes_under_2_percent(monkeypatch, epoch, saves):
     clock, saved = SimpleNamespace(now=0.0, monotonic=lambda: clock.now), []
     monkeypatch.setattr(checkpoints, "time", clock)
-    save_if_due = checkpoints.paced(lambda: (saved.append(clock.now), setattr(clock, "now", clock.now + 1)))
+    save_if_due = checkpoints.now_and_then(lambda: (saved.append(clock.now), setattr(clock, "now", clock.now + 1)))
     for _ in range(1000):
         clock.now += epoch
         save_if_due()

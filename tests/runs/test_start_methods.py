@@ -18,7 +18,7 @@ if __name__ == "__main__":
     import torch
     from common.commands import sweep
     from common.data import load
-    from common.errors import UserError
+    from common.system.errors import UserError
     from common.train.batches import streamed
 
     torch.set_num_threads(2)

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from common.commands.sweep import main
-from common.errors import UserError
 from common.runs import sweep
+from common.system.errors import UserError
 
 ROOT = Path(__file__).parents[2]
 PYTHON = shlex.quote(sys.executable)

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from common import load_model
-from common.errors import UserError
 from common.model import Classifier
 from common.scoring.maps import activation_maps, grad_cam
+from common.system.errors import UserError
 
 
 def model_of(backbone, size):

@@ -12,12 +12,12 @@ from scipy import ndimage
 import exp_pgd
 from common.data import Dataset, load
 from common.data.images import from_pixels
-from common.errors import Diverged, UserError
 from common.model import load_model
-from common.model.parts import converted
+from common.model.parts import without_colour
 from common.records import read_record
 from common.runs.keys import data_env
 from common.scoring import scores_of
+from common.system.errors import Diverged, UserError
 from common.train import trainer
 
 TINY = "--epochs 1 --limit 40 --image-size 8"
@@ -127,15 +127,15 @@ def test_edges_are_the_length_of_scipys_sobel_gradient():
     images = torch.rand(1, 3, 9, 9, generator=torch.Generator().manual_seed(0))
     grey = np.tensordot([0.299, 0.587, 0.114], images[0].numpy(), 1)
     expected = np.hypot(*(ndimage.sobel(grey, axis, mode="nearest") for axis in (0, 1)))
-    assert converted(images, "grey")[0, 2].numpy() == pytest.approx(grey, abs=1e-6)
-    assert converted(images, "edges")[0, 1].numpy() == pytest.approx(expected, abs=1e-4)
+    assert without_colour(images, "grey")[0, 2].numpy() == pytest.approx(grey, abs=1e-6)
+    assert without_colour(images, "edges")[0, 1].numpy() == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_stored_model_keeps_its_grey_input(experiment):
     images = torch.rand(2, 3, 8, 8)
     for flag, is_blind in ("--pixels grey", True), ("", False):
         model = load_model(experiment(f"iid {TINY} {flag}").folder)
-        assert torch.allclose(model(images), model(converted(images, "grey")), atol=1e-4) == is_blind
+        assert torch.allclose(model(images), model(without_colour(images, "grey")), atol=1e-4) == is_blind
 
 
 def test_label_smoothing_mixes_in_the_uniform_distribution(make_learner):

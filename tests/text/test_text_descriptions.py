@@ -11,7 +11,7 @@ from PIL import Image
 
 from common.commands import text_figures as figures
 from common.data import load
-from common.errors import UserError
+from common.system.errors import UserError
 from common.text import describe
 from common.text.class_text import BUILT_IN
 from tests.tiny_lms import write_lm

@@ -17,11 +17,11 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from common.errors import UserError
-from common.lms import LMS, resolve_lm
+from common.hub.files import SMALL_FILES, folder, hub_info
+from common.hub.names import LMS, resolve_lm
+from common.system.errors import UserError
 from common.text import build_block, concept_gaussians, embed_descriptions, load_block
 from common.text.concepts import prompts, tokenize
-from common.text.hub import SMALL_FILES, folder, hub_files
 from tests.tiny_lms import FAMILIES, WIDTH, write_lm
 
 BLOCK_FAMILIES = ["bert", "roberta", "clip", "llama"]
@@ -37,7 +37,7 @@ every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 @pytest.fixture(autouse=True)
 def cold_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / "cache"))
-    hub_files.cache_clear()
+    hub_info.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -359,10 +359,15 @@ def test_a_damaged_cache_file_with_no_checksum_is_named(tiny, tmp_path):
 def serve(monkeypatch, source, snapshot, size=1):
     """Stand in for the hub: `source` is the repository, and downloads land in `snapshot`."""
     snapshot.mkdir()
-    info = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name, size=size) for name in os.listdir(source)])
-    monkeypatch.setattr(hub, "model_info", lambda *args, **kwargs: info)
-    monkeypatch.setattr(hub, "hf_hub_download", lambda model, file: shutil.copy(Path(source, file), snapshot))
-    monkeypatch.setattr(hub, "snapshot_download", lambda *args, **kwargs: snapshot)
+    files = [SimpleNamespace(rfilename=name, size=size) for name in os.listdir(source)]
+
+    def download(model, allow_patterns, local_files_only):
+        for name in allow_patterns:
+            shutil.copy(Path(source, name), snapshot)
+        return snapshot
+
+    monkeypatch.setattr(hub, "model_info", lambda *args, **kwargs: SimpleNamespace(siblings=files, sha="0" * 40))
+    monkeypatch.setattr(hub, "snapshot_download", download)
 
 
 def test_only_the_last_blocks_shards_are_downloaded(tiny, tmp_path, monkeypatch):
@@ -374,29 +379,9 @@ def test_only_the_last_blocks_shards_are_downloaded(tiny, tmp_path, monkeypatch)
     assert {path.name for path in tmp_path.glob("snapshot/*.safetensors")} == needed < set(shards.values())
 
 
-@pytest.mark.parametrize("status", [404, 503])
-def test_a_listed_file_is_passed_over_only_if_the_hub_lacks_it(tiny, tmp_path, monkeypatch, status):
-    source = shutil.copytree(tiny["bert"], tmp_path / "source")
-    (source / "data_config.json").write_text("{}")
-    serve(monkeypatch, source, tmp_path / "snapshot")
-
-    def download(model, file):
-        if file == "data_config.json":
-            answer = hub.errors.HfHubHTTPError("refused", response=Mock(headers={}, status_code=status))
-            raise hub.errors.LocalEntryNotFoundError("not in the cache") from answer
-        shutil.copy(source / file, tmp_path / "snapshot")
-
-    monkeypatch.setattr(hub, "hf_hub_download", download)
-    if status == 404:
-        assert set(os.listdir(folder("some/bert", ["*"]))) == set(os.listdir(tiny["bert"]))
-    else:
-        with pytest.raises(UserError, match="cannot download the model some/bert"):
-            folder("some/bert", ["*"])
-
-
 def test_a_large_download_says_its_size_first(tiny, tmp_path, monkeypatch, capsys):
     serve(monkeypatch, tiny["bert"], tmp_path / "snapshot", size=813_000_000)
-    monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(hub, "snapshot_download", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         folder("some/model", ["model.safetensors"])
     assert "downloading 813 MB" in capsys.readouterr().err
@@ -421,7 +406,7 @@ def test_earlier_downloads_serve_when_the_hub_is_unreachable(tmp_path, monkeypat
     online = embed_descriptions(SENTENCES)
     monkeypatch.setenv("LANGGUIDE_CACHE", str(tmp_path / "cold"))
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
-    hub_files.cache_clear()  # A later command has no listing from the hub.
+    hub_info.cache_clear()  # A later command has no listing from the hub.
     assert_close(embed_descriptions(SENTENCES), online)
 
 
@@ -441,7 +426,7 @@ def test_a_gated_or_unknown_model_names_the_remedy(monkeypatch, error, message):
 )
 def test_a_broken_download_is_told_from_a_full_disk(tiny, tmp_path, monkeypatch, error, shown):
     serve(monkeypatch, tiny["bert"], tmp_path / "snapshot")
-    monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=error))
+    monkeypatch.setattr(hub, "snapshot_download", Mock(side_effect=error))
     with pytest.raises(shown):
         load_block("some/model")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from common.commands import describe as command
-from common.errors import UserError
+from common.system.errors import UserError
 from common.text import describe
 from common.tools.describe import whole_sentences
 

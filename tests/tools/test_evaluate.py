@@ -12,7 +12,7 @@ from sklearn import metrics
 
 from common.commands import evaluate
 from common.data.images import from_pixels
-from common.errors import UserError
+from common.system.errors import UserError
 from common.tools.evaluate.tables import review
 
 MARKUP = ["<script>alert(1)", '"><img src=x onerror=y>', "=1+1 & {{ 7*7 }}"]

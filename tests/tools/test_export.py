@@ -13,8 +13,8 @@ from common import fit_classifier, load_model
 from common.commands import export
 from common.data import read_image
 from common.data.augment import eval_views
-from common.errors import UserError
 from common.methods import REGISTRY
+from common.system.errors import UserError
 
 
 def exported(folder):

@@ -16,8 +16,8 @@ from benchmarks import few_label_page
 from common import load_model
 from common.commands import EXPERIMENTS, fit, predict, report
 from common.data import load
-from common.errors import UserError
 from common.model.hub_net import HubNet
+from common.system.errors import UserError
 
 CLASSES = ["cat", "dog", "guinea_pig"]
 

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from sklearn.linear_model import Ridge
 
 from common import fit_head
-from common.errors import UserError
 from common.model.ridge import solve
+from common.system.errors import UserError
 from common.tools.fit.doubtful import LOOKS_WRONG, doubts_of
 from common.tools.fit.familiarity import landmarks_of
 from common.tools.fit.head import examples_of, soft_labels

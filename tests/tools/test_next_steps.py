@@ -15,8 +15,8 @@ from common import fit_classifier, load_model
 from common.commands import evaluate, predict
 from common.data import Reading, load
 from common.data.images import from_pixels
-from common.errors import UserError
 from common.model.hub_net import HubNet
+from common.system.errors import UserError
 from common.tools.fit.familiarity import threshold_for
 from common.tools.fit.label_next import labelling_order
 from common.tools.fit.scores import folds_of

@@ -12,8 +12,8 @@ from tiny_lms import write_lm
 
 from common import load_model
 from common.commands import evaluate, predict
-from common.errors import UserError
 from common.model.hub_net import HubNet
+from common.system.errors import UserError
 
 
 def label_file(name="list.csv", header="path,label,split,who"):

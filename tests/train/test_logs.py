@@ -9,11 +9,10 @@ import torch
 from safetensors.torch import load_file
 
 import exp_iid
-from common import plots
 from common.commands import report
 from common.data import load
 from common.data.splits import with_fewer_classes
-from common.report import curves
+from common.report import curves, plots
 from common.scoring import percent
 from common.train import trainer
 

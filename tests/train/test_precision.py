@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import load_file
 
 from common import scoring as evaluate
-from common.devices import choose_precision
 from common.model import Classifier
+from common.system.devices import choose_precision
 
 TINY = "--epochs 1 --limit 32 --image-size 8 --batch-size 16"
 

@@ -15,9 +15,10 @@ from safetensors.torch import load_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from common import devices, losses, scoring
+from common import losses, scoring
 from common.methods import REGISTRY
 from common.methods.exlg import ExLG
+from common.system import devices
 from common.train import trainer
 
 aten = torch.ops.aten

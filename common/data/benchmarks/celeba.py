@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..dataset import Dataset, Row, assemble
 from ..table import read_list, read_table
 from . import hub
@@ -30,10 +30,12 @@ def celeba(root: Path, skip_unreadable: bool) -> Dataset:
         require_no_copy(root, (*FOLDERS, "img_align_celeba"), "list_attr_celeba.txt")
         _download(root / "celeba")
     if folder := _locate_files(root):
-        rows, source = _official(folder), "official files"
+        rows = _official(folder)
+        source = "official files"
     else:
         shards = hub.locate_parquet(root, FOLDERS, "valid") or root / "celeba"
-        folder, source = hub.unpacked(), f"hub parquet {REPO}"
+        folder = hub.unpacked()
+        source = f"hub parquet {REPO}"
         rows = [
             _row(record["path"], split, record["Male"], record["Blond_Hair"], record["name"])
             for name, split in (("valid", "train"), ("test", "test"))
@@ -75,7 +77,8 @@ def _official(folder: Path) -> list[Row]:
         header = ["image_id", *lines[0].split()]
         if not {"Male", "Blond_Hair"} <= set(header):
             raise UserError(f"{file} does not name the attributes Male and Blond_Hair: download it again")
-        male, blond = header.index("Male"), header.index("Blond_Hair")
+        male = header.index("Male")
+        blond = header.index("Blond_Hair")
         faces = {c[0]: (c[male], c[blond]) for c in map(str.split, lines[1:]) if len(c) == len(header)}
         partitions = read_list(_part(folder, "list_eval_partition.txt"), r"(\S+)\s+([012])", "000001.jpg 0")
     else:  # Kaggle's copy

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import UserError
+from ...system.errors import UserError
 from ..dataset import Dataset
 from ..images import Images, concat, from_pixels
 from ..own.folders import load_folder

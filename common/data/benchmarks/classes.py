@@ -4,7 +4,7 @@ import re
 from importlib.metadata import distribution
 from pathlib import Path
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..dataset import Dataset
 from ..names import some
 from .copies import letters
@@ -25,7 +25,7 @@ COUNTS = {
     "imagenet-a": 200,
     "imagenet-o": 200,
 }
-# Of those datasets whose classes may be named by nothing but folders.
+# The class names of the datasets whose copies may have no list of them, only folders.
 NAMES = {
     "cifar10": "airplane automobile bird cat deer dog frog horse ship truck",
     "cifar100": """

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ...errors import UserError
+from ...system.errors import UserError
 from ..decode import is_dead_link, is_image, walk
 
 ARCHIVE = r"\.(zip|tar|tgz|7z|rar|gz|bz2|xz|zst)(\.\d+)?$"
@@ -54,7 +54,7 @@ def archive_named(name: str, *roots: Path) -> Path | None:
 
 
 def holds_data(path: Path) -> bool:
-    """Images, arrays or archives, or links that once led to some. A folder of notes and lists holds none."""
+    """Whether `path` is or holds an image, an array, an archive or a dead link. Notes and lists do not count."""
     if not path.is_dir():
         return is_dead_link(path) or bool(re.search(f"{ARCHIVE}|{ARRAYS}", path.name))
     return any(is_image(name) or holds_data(path / name) for name in walk(path) if name and not name.endswith("/"))
@@ -77,7 +77,7 @@ def copy_under(root: Path, names: Sequence[str]) -> Path | None:
 
 
 def require_no_copy(root: Path, names: Sequence[str], marker: str) -> None:
-    """For when the loader has not found its `marker`. `names` are those of the dataset and of its parts."""
+    """Refuse to download beside a copy in which the loader found no `marker`. `names` are what it may be called."""
     if listed := locate(root, names, "image_list/train_100.txt"):
         remedy = f"give the folder itself as the dataset, with --class-names if its classes are numbers. {OR_DOWNLOAD}"
         raise UserError(f"{listed} has BorLan's layout, with train, test and image_list: {remedy}")
@@ -98,6 +98,6 @@ def require_no_copy(root: Path, names: Sequence[str], marker: str) -> None:
 
 
 def require_no_dead_link(path: Path) -> None:
-    """At `path`, or above it."""
+    """Refuse a link that leads nowhere, at `path` or above it."""
     for link in filter(is_dead_link, [path, *path.parents]):
         raise UserError(f"{link} is a link to {link.readlink()}, which does not exist: correct the link")

@@ -19,7 +19,8 @@ def digits(root: Path, skip_unreadable: bool) -> Dataset:
     values, labels = load_digits(return_X_y=True)
     ink = values.reshape(-1, 1, 8, 8).repeat(3, axis=1) / 16
     random = np.random.RandomState(0)  # its stream is the same in every NumPy version
-    pen, paper = random.uniform(0.5, 1, (len(ink), 3, 1, 1)), random.uniform(0, 0.4, (len(ink), 3, 1, 1))
+    pen = random.uniform(0.5, 1, (len(ink), 3, 1, 1))
+    paper = random.uniform(0, 0.4, (len(ink), 3, 1, 1))
     looks = {
         "plain": ink,
         "coloured": ink * pen + (1 - ink) * paper,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...errors import UserError
+from ...system.errors import UserError
 from ..dataset import Dataset, Row, assemble
 from ..decode import scan
 from ..names import split_named
@@ -51,7 +51,8 @@ def _unsplit(root: Path, names: Sequence[str], marker: str, domains: Sequence[st
     spelling = {letters(domain): domain for domain in domains}
     rows = []
     for record in hub.read_parquet(shards, "train", ("domain", "label"))[0]:
-        domain, label = spelling.get(letters(record["domain"]), record["domain"]), record["label"]
+        domain = spelling.get(letters(record["domain"]), record["domain"])
+        label = record["label"]
         rows.append(Row(record["path"], label, domain=domain, name=f"{domain}/{label}/{record['name']}"))
     rows.sort(key=lambda row: (row.domain, name_key(row.label)))
     return assemble(hub.unpacked(), rows, f"hub parquet {repo}", skip)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ...errors import UserError, note
-from ...files import cache_dir, checksum, digest
+from ...system.errors import UserError, note
+from ...system.files import cache_dir, checksum, digest
 from .copies import OR_DOWNLOAD, archive_named, locate, require_no_copy, require_no_dead_link
 
 RETRIES = 5  # of one file, in one command

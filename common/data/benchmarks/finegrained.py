@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ...errors import UserError, note
-from ...files import cache_dir
+from ...system.errors import UserError, note
+from ...system.files import cache_dir
 from ..dataset import Dataset, Row, assemble
 from ..table import read_list
 from . import hub
@@ -54,9 +54,11 @@ def aircraft(root: Path, skip_unreadable: bool) -> Dataset:
 
 
 def cars(root: Path, skip_unreadable: bool) -> Dataset:
-    names, splits = ("stanford_cars", "cars"), ("train", "test")
+    names = ("stanford_cars", "cars")
+    splits = ("train", "test")
     rows = []
-    folder, shards = locate(root, names, "devkit/cars_meta.mat"), hub.locate_parquet(root, names, "train")
+    folder = locate(root, names, "devkit/cars_meta.mat")
+    shards = hub.locate_parquet(root, names, "train")
     if folder and (not shards or (folder / "cars_train").is_dir()):
         classes = _mat(folder / "devkit/cars_meta.mat", "class_names").tolist()
         tests = [folder / inside / "cars_test_annos_withlabels.mat" for inside in ("devkit", "")]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ...errors import UserError, note
-from ...files import cache_dir, cached, digest, stamps
+from ...system.errors import UserError, note
+from ...system.files import cache_dir, cached, digest, stamps
 from .copies import OR_DOWNLOAD, folders_named, locate
 from .download import install
 

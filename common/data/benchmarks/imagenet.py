@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ...errors import UserError
+from ...system.errors import UserError
 from ..dataset import Dataset, Row, assemble
 from ..decode import scan
 from ..own.folders import class_listing, from_folders, load_folder
@@ -38,7 +38,8 @@ def tinyimagenet(root: Path, skip_unreadable: bool) -> Dataset:
 
 def _val_rows(folder: Path) -> list[Row]:
     """TinyImageNet's `val`, as shipped or sorted into class folders, in the same order either way."""
-    rows, loose = {}, {}
+    rows = {}
+    loose = {}
     tree = Tree(folder)
     for link in tree.dead_links:
         require_no_dead_link(folder / link)

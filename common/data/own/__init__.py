@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..dataset import Dataset, Listing, Row
 from ..names import some, split_in, split_named
 from ..rows import rows_of
@@ -89,17 +89,20 @@ def _labels_images(file: Path) -> bool:
 
 
 def _conflict(folders: list[Row], metadata: list[Row]) -> str:
+    """How the metadata disagrees with the class folders, as the middle of a message; "" if it does not."""
     theirs = {row.path: row for row in metadata}
     rows = [row for row in folders if row.path in theirs]
     if len(rows) < len(theirs) and len({row.label for row in rows}) < 2:
         return "labels images outside the class folders"
-    labels, splits = [theirs[row.path].label for row in rows], [theirs[row.path].split for row in rows]
+    labels = [theirs[row.path].label for row in rows]
+    splits = [theirs[row.path].split for row in rows]
     return beside.label_conflict(rows, labels) or beside.split_conflict(rows, splits)
 
 
 def _from_metadata(tree: Tree, files: list[str], given: dict[str, str]) -> Listing:
     """Each file labels the images in its own folder. With no column for the split, the folders give it."""
-    rows, layout = [], ""
+    rows = []
+    layout = ""
     for path in files:
         home = PurePosixPath(path).parent
         found, layout = file_rows(tree.folder / path, given, Tree(tree.folder / home))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..dataset import Row
 from ..names import number_key, split_in, squashed
 from ..table import Table, name_key, read_text
@@ -58,7 +58,7 @@ def _problem(file: Path, tree: Tree, by_path: dict[str, Row]) -> str:
         return found or (by_path.get(matches[0]) if len(matches) == 1 else None)
 
     def fit(place: int) -> tuple[int, int]:
-        """How many images a sample of the column names. Numbers may do so by chance, so lose a tie."""
+        """How many images a sample of the column names, and how many not by a number, which may match by chance."""
         named = {row: cell for cell in columns[place][:: 1 + len(table.lines) // 200] if (row := row_of(cell))}
         return len(named), sum(not cell.isdigit() for cell in named.values())
 
@@ -86,7 +86,9 @@ def _read(file: Path) -> Table:
 
 def _disagreement(rows: list[Row], columns: list[tuple[str, list[str]]]) -> str:
     """How these columns, with a cell for each of `rows`, differ from the folders."""
-    classes, problems, splits = {name_key(row.label) for row in rows}, [], ""
+    classes = {name_key(row.label) for row in rows}
+    problems = []
+    splits = ""
     for name, cells in columns:
         if gives_splits(name, cells):
             splits = splits or split_conflict(rows, list(map(split_of, cells)))
@@ -111,7 +113,8 @@ def label_conflict(rows: list[Row], labels: list[str]) -> str:
     label_of: dict[str, str] = {}
     folder_of: dict[str, str] = {}
     for (folder, label), path in sorted(examples.items(), key=lambda item: item[0][0] != item[0][1]):
-        ours, theirs = number_key(folder), number_key(label)
+        ours = number_key(folder)
+        theirs = number_key(label)
         crossed = label_of.setdefault(ours, theirs) != theirs or folder_of.setdefault(theirs, ours) != ours
         if crossed or (theirs in classes and theirs != ours):
             return f"contradicts the folders: it labels {path} {label!r}"

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..dataset import Row
 from ..names import alike, number_key, some
 from ..table import name_key, parse_json, read_csv, read_text

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..names import number_key, some, split_named, squashed
 from ..table import Table, name_key, read_csv
 from .json_labels import read_json_labels
@@ -43,9 +43,6 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, flags: Any) -> "Reading":
-        """A Namespace of the user's own may lack these flags."""
-        if not all(hasattr(flags, name) for name in cls._fields):
-            return cls()
         return cls(tuple(flags.columns or ()), flags.images, flags.class_names)
 
 
@@ -85,7 +82,8 @@ def read_label_table(file: Path, given: dict[str, str]) -> Table:
 
 def choose_columns(table: Table, given: dict[str, str]) -> dict[str, str]:
     """Each role's column, or "" for none."""
-    keys, columns = set(map(name_key, table.header)), ", ".join(map(repr, filter(None, table.header)))
+    keys = set(map(name_key, table.header))
+    columns = ", ".join(map(repr, filter(None, table.header)))
     for role, name in given.items():
         if name and name_key(name) not in keys:
             raise UserError(f"--columns {role}={name}: {table.path} has no such column. It has {columns}")

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..dataset import Dataset, Listing, Row, from_listing
 from ..decode import FORMATS
 from ..names import CONTAINER, some, split_in, split_named, squashed
@@ -70,7 +70,8 @@ def class_listing(folder: Path) -> Listing:
 
 
 def _listing(tree: Tree, places: Places, splits: dict[str, str], depth: int, layout: str) -> Listing:
-    rows, strays = [], []
+    rows = []
+    strays = []
     for path in tree.images:
         parent = path.rpartition("/")[0]
         if len(place := places[parent]) < depth:
@@ -87,7 +88,10 @@ def _listing(tree: Tree, places: Places, splits: dict[str, str], depth: int, lay
 
 
 def _places(tree: Tree) -> Places:
-    """Less the folders that wrap the whole dataset, and an `images` that is last or is alone in its folder."""
+    """The names on the path of each folder of images.
+
+    Left out are the folders that wrap the whole dataset, and an `images` that is last or is alone in its folder.
+    """
     if not tree.images:
         hints = [f". {path} is a link that leads nowhere: correct it" for path in tree.dead_links]
         hints += [f": rename or convert {path}" for path in odd_images(tree.folder, tree.others)]
@@ -104,11 +108,12 @@ def _places(tree: Tree) -> Places:
             children[place[:level]].add(name)
 
     def wraps(place: tuple[str, ...], level: int) -> bool:
-        name, above = place[level], place[level - 1]
-        empty = (
-            re.fullmatch("images?|imgs?|jpegimages|data", squashed(name)) or split_named(name) == split_in(above) != ""
-        )
-        return 0 < level < len(place) - 1 and len(children[place[:level]]) == 1 and bool(empty)
+        """Whether this is an inner folder with no sibling, whose name adds nothing."""
+        name = place[level]
+        is_container = bool(re.fullmatch("images?|imgs?|jpegimages|data", squashed(name)))
+        repeats_split = split_named(name) == split_in(place[level - 1]) != ""
+        is_alone = len(children[place[:level]]) == 1
+        return 0 < level < len(place) - 1 and is_alone and (is_container or repeats_split)
 
     return {parent: tuple(n for level, n in enumerate(p) if not wraps(p, level)) for parent, p in places.items()}
 
@@ -136,7 +141,7 @@ def _take_splits(places: Places) -> dict[str, str]:
 
 
 def _drop_unlabelled(places: Places, splits: dict[str, str]) -> None:
-    """Neither `unlabelled` is a class, nor the one folder of a test split, such as `test/unknown`."""
+    """Empty the places that name no class: `unlabelled`, and the only folder of a test split, as `test/unknown`."""
     trained = {name_key(name) for parent, place in places.items() if splits.get(parent) == "train" for name in place}
     for split in "val", "test":
         parents = [parent for parent, place in places.items() if splits.get(parent) == split and place]
@@ -166,7 +171,8 @@ def _require_domains(folder: Path, places: Places, pairs: set[tuple[str, str]]) 
         raise UserError(
             f"{folder}: {some(domains)} may be splits or domains. Call splits train, val and test, and no domain so"
         )
-    uses, sizes = Counter(inner for _, inner in pairs), Counter(outer for outer, _ in pairs)
+    uses = Counter(inner for _, inner in pairs)
+    sizes = Counter(outer for outer, _ in pairs)
     shared = Counter(outer for outer, inner in pairs if uses[inner] > 1)
     one_in_common = sum(count > 1 for count in uses.values()) == 1 and min(sizes.values()) > 1
     if one_in_common or all(3 * shared[outer] < size for outer, size in sizes.items()) or _are_parts(list(uses)):
@@ -202,7 +208,8 @@ def warn_of_folders(tree: Tree, rows: list[Row]) -> None:
 
     parents = {path.rpartition("/")[0] for path in tree.images}
     filled = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/") + 1)}
-    known, empty = set(map(name_key, classes)), []
+    known = set(map(name_key, classes))
+    empty = []
     for path in tree.folders:
         home, _, name = path.rpartition("/")
         explained = path in filled or name_key(name) in known or re.fullmatch(NO_CLASS, squashed(name))

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from ...errors import UserError
-from ..table import Table, parse_json, read_json, read_text, table_of
+from ...system.errors import UserError
+from ..table import Table, parse_json, read_json_table, read_text, table_of
 
 Records = list[dict[str, Any]]
 
@@ -73,7 +73,7 @@ def known_records(content: Any) -> Records | None:
 
 def read_json_labels(file: Path) -> Table:
     if file.suffix.lower() == ".jsonl":
-        return read_json(file)
+        return read_json_table(file)
     try:
         records = known_records(parse_json(file, read_text(file)))
     except (AttributeError, KeyError, StopIteration, TypeError, ValueError) as error:
@@ -81,4 +81,4 @@ def read_json_labels(file: Path) -> Table:
             f"{file} looks like the export of COCO, CoOp, FiftyOne or Label Studio, but an entry does not fit "
             f"({error!r}): export it again, or write a CSV file with the columns path and label"
         ) from None
-    return read_json(file) if records is None else table_of(file, list(enumerate(records, 1)), "entry")
+    return read_json_table(file) if records is None else table_of(file, list(enumerate(records, 1)), "entry")

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import product
 from pathlib import Path, PureWindowsPath
 
-from ...errors import UserError, note
+from ...system.errors import UserError, note
 from ..dataset import Listing, Row
 from ..decode import is_image
 from ..names import number_key, some
@@ -104,14 +104,14 @@ def _on_disk(file: Path, tree: Tree, listed: list[str], anywhere: bool) -> list[
     found = [[path] if os.path.isfile(os.path.join(tree.folder, path)) else [] for path in paths]
     if not anywhere and not any(found) and (moved := _moved_with(file, paths)):
         return moved
-    if not anywhere:  # a path that fails among sound ones is missing, and must not borrow a namesake
+    if not anywhere:  # among paths that exist, one that does not is missing: a file of its name will not do
         for i, path in enumerate(paths):
             if not found[i]:
                 foreign = PureWindowsPath(path).anchor
                 found[i] = [m for m in tree.matches(path, whole=True) if foreign or m.count("/") == path.count("/")]
     if anywhere or not any(found):
         exact = any("/" in path for path in paths)  # bare ids say nothing of where they lie
-        is_copy = all(found)  # where some files have moved, those that stayed must not borrow a namesake
+        is_copy = all(found)  # the originals are all still there, and --images names a copy of them
         found = [
             direct if direct and exact and not (is_copy and os.path.isabs(path)) else tree.matches(path) or direct
             for path, direct in zip(paths, found)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from ...errors import note
+from ...system.errors import note
 from ..names import some
 from ..table import name_key
 
@@ -26,7 +26,7 @@ def joined_tags(labels: list[str]) -> list[str]:
         if len(tags) > 1 and (each_is_a_label or whole[tags] > 1):
             found.append(label)
 
-    # No tag need stand alone: most labels may be another with one word more.
+    # Even if no single word is a label, many labels that are another plus one word suggest tags.
     longer = [label for label, tags in words.items() if len(tags) > 2 and any(tags - {tag} in whole for tag in tags)]
     if len(longer) >= max(2, len(labels) / 3):
         found += longer

@@ -12,10 +12,10 @@ from ...data import NAMES, Dataset, Images, Reading, concat, load, name_key
 from ...data.names import some
 from ...data.own.columns import read_label_table
 from ...data.splits import at_most, held_out, part_of
-from ...errors import UserError, note
-from ...files import digest
 from ...records import Record
 from ...runs.inputs import anchored
+from ...system.errors import UserError, note
+from ...system.files import digest
 
 
 def dataset_for(args: Namespace, stored: dict[str, Any], config: dict[str, Any]) -> tuple[Dataset, bool]:

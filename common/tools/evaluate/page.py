@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from ...data import Images
-from ...errors import printable
+from ...system.errors import printable
 from ..fit.doubtful import Doubts
 from .tables import Review, Table, shown
 
@@ -15,7 +15,8 @@ THUMBNAIL = 160
 
 
 def picture(images: Images, row: int) -> str:
-    pixels, file = images.read([row], THUMBNAIL)[0].permute(1, 2, 0).numpy(), io.BytesIO()
+    pixels = images.read([row], THUMBNAIL)[0].permute(1, 2, 0).numpy()
+    file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
@@ -25,7 +26,8 @@ def render(
 ) -> str:
     from jinja2 import Environment
 
-    tables, totals = found.tables, found.counts.sum(1).tolist()
+    tables = found.tables
+    totals = found.counts.sum(1).tolist()
     cells = [(true, said, int(found.counts[true, said])) for true, said in found.counts.nonzero().tolist()]
     labels = [name if len(name) <= 24 else f"{name[:23]}…" for name in classes]
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)

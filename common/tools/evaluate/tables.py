@@ -10,7 +10,8 @@ from ...data import Images
 from ...scoring import group_members, percent
 from ..intervals import accuracy_interval
 
-BINS, MISTAKES = 10, 24
+BINS = 10
+MISTAKES = 24
 
 
 class Table(NamedTuple):
@@ -33,9 +34,11 @@ def accuracy_cells(hits: Tensor, units: Tensor | None, chosen: Tensor) -> list[A
 
 def calibration(hits: Tensor, confidence: Tensor) -> Table:
     """Equal bins of the top class's probability."""
-    place, rows = (confidence * BINS).long().clamp(max=BINS - 1), []
+    place = (confidence * BINS).long().clamp(max=BINS - 1)
+    rows = []
     for index in place.unique().tolist():
-        inside, edges = place == index, [100 * index // BINS, 100 * (index + 1) // BINS]
+        inside = place == index
+        edges = [100 * index // BINS, 100 * (index + 1) // BINS]
         rows.append([*edges, int(inside.sum()), percent(confidence[inside]), percent(hits[inside])])
     return Table(["from", "to", "images", "confidence", "accuracy"], rows)
 
@@ -58,7 +61,9 @@ def coverage(hits: Tensor, confidence: Tensor) -> Table:
 
 
 def review(logits: Tensor, images: Images, classes: list[str], groups: list[str]) -> Review:
-    chances, labels, units = logits.double().softmax(1), images.labels, images.units
+    chances = logits.double().softmax(1)
+    labels = images.labels
+    units = images.units
     confidence, predicted = chances.max(1)
     hits = predicted == labels
     counts = (labels * len(classes) + predicted).bincount(minlength=len(classes) ** 2).view(len(classes), -1)
@@ -93,7 +98,8 @@ def review(logits: Tensor, images: Images, classes: list[str], groups: list[str]
     }
     if members := group_members(images, classes, groups):
         rows = [[name, *accuracy_cells(hits, units, inside)] for name, inside in members.items()]
-        tables["groups"], summary["worst group"] = Table(["group", *scored], rows), min(row[2] for row in rows)
+        tables["groups"] = Table(["group", *scored], rows)
+        summary["worst group"] = min(row[2] for row in rows)
     tables["summary"] = Table(list(summary), [list(summary.values())])
     return Review(tables, counts, worst)
 

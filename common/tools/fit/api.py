@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...data.own.columns import role_and_column
-from ...devices import PRECISIONS
-from ...errors import UserError
 from ...model import Classifier, load_model
 from ...settings import Settings, count, fields_of
+from ...system.devices import PRECISIONS
+from ...system.errors import UserError
 from .run import run_fit
 from .settings import BACKBONE, Fitting
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from ...data import Dataset, Images, concat, read_table
 from ...data.names import as_listed
 from ...data.splits import endings
-from ...errors import UserError
-from ...owned import own_file
 from ...records import read_record
 from ...report.formats import csv_cell, write_table
 from ...runs.inputs import read_inputs
+from ...system.errors import UserError
+from ...system.owned import own_file
 from .labelled import Examples, left_out_logits
 
 HEADER = ["path", "label", "suggested", "score"]

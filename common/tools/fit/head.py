@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...errors import UserError
 from ...model.ridge import sharpness, solve, spectrum
+from ...system.errors import UserError
 from .labelled import Examples, fit_labelled, one_hot
 
 Array = Tensor | np.ndarray
@@ -16,7 +16,8 @@ TEXT_SCALE = 100.0  # of cosines, as in CLIP
 ROUNDS = 10  # of clustering
 WHITENING = 0.02  # directions with more than this share of the variance are damped
 CLUSTERED = 0.7  # the most of the final head that comes from clustering
-UNEVEN, EVEN = 0.5, 0.9  # that share grows from nothing to the most between these values of `evenness`
+UNEVEN = 0.5  # at this `evenness` or less, clustering gets no share
+EVEN = 0.9  # at this or more, it gets all of CLUSTERED
 MOST_LOST = 0.03  # of the accuracy that the head from before clustering expects
 
 
@@ -25,7 +26,7 @@ class Head(NamedTuple):
 
     weight: Tensor  # for L2-normalised features
     bias: Tensor
-    text_weight: float = 0.0  # what the text's cosines earned, on the scale of one-hot labels
+    text_weight: float = 0.0  # the fitted weight of the text's cosines, on the scale of one-hot labels
     clustered: float = 0.0  # the share of it that unlabelled images gave
 
     def __call__(self, features: Array) -> Tensor:
@@ -35,7 +36,7 @@ class Head(NamedTuple):
         return F.linear(rows, self.weight, self.bias)
 
 
-def regressed(features: Tensor, targets: Tensor, text: Tensor | None, **options: list[float]) -> Head:
+def ridge_head(features: Tensor, targets: Tensor, text: Tensor | None, **options: list[float]) -> Head:
     """Ridge regression on soft `targets`."""
     found = solve(features, targets, text, **options)  # type: ignore[arg-type]
     factor = sharpness(found.held_out, targets[found.rows])
@@ -79,9 +80,10 @@ def affordable_share(logits: Tensor, others: Tensor, most: float) -> float:
 
 
 def with_unlabelled(head: Head, examples: Examples, pile: Tensor) -> Head:
-    """k-means looks for a cluster for every class, and so cuts a common class up among the rare ones.
+    """`head`, mixed with a second head that is fitted to clusters of the unlabelled `pile`.
 
-    It is therefore trusted only as far as `head` finds the classes of the `pile` to be equally common.
+    k-means looks for a cluster for every class, and so cuts a common class up among the rare ones. It is therefore
+    trusted only as far as `head` finds the classes of the pile to be equally common.
     """
     found = evenness(head(pile).argmax(1), examples.classes)
     share = CLUSTERED * min(1.0, (found - UNEVEN) / (EVEN - UNEVEN))
@@ -92,7 +94,7 @@ def with_unlabelled(head: Head, examples: Examples, pile: Tensor) -> Head:
     is_labelled = len(examples.labels.unique()) > 1
     scores += head.bias if is_labelled else -scores.mean(0)  # text favours some classes on every image
     targets = soft_labels(every, one_hot(examples.labels, examples.classes), scores)
-    second = regressed(every, targets, examples.text, penalties=[1.0])
+    second = ridge_head(every, targets, examples.text, penalties=[1.0])
     share = affordable_share(head(pile), second(pile), share)
     return Head(head.weight.lerp(second.weight, share), head.bias.lerp(second.bias, share), head.text_weight, share)
 
@@ -104,7 +106,7 @@ def as_tensor(name: str, values: Array) -> Tensor:
         raise UserError(f"`{name}` must be a tensor or an array of numbers") from None
 
 
-def checked(name: str, rows: Array, width: int) -> Tensor:
+def checked_rows(name: str, rows: Array, width: int) -> Tensor:
     rows = as_tensor(name, rows).detach().to("cpu", torch.float32)
     if rows.ndim != 2 or rows.shape[1] != width or not rows.isfinite().all():
         raise UserError(f"`{name}` must be finite, with rows of {width} numbers: it has the shape {tuple(rows.shape)}")
@@ -129,13 +131,13 @@ def blind_directions(ignore: Array | None, width: int) -> Tensor:
     """Orthonormal columns that span the rows of `ignore`."""
     if ignore is None or not len(ignore):
         return torch.zeros(width, 0)
-    values, directions = spectrum(checked("ignore", ignore, width))
+    values, directions = spectrum(checked_rows("ignore", ignore, width))
     return directions[:, values > 1e-6 * values.max()].float()
 
 
-def prepared(name: str, rows: Array, blind: Tensor) -> Tensor:
+def unit_rows_without(name: str, rows: Array, blind: Tensor) -> Tensor:
     """Normalised, and then without the `blind` directions."""
-    rows = F.normalize(checked(name, rows, len(blind)))
+    rows = F.normalize(checked_rows(name, rows, len(blind)))
     return rows.addmm_(rows @ blind, blind.T, alpha=-1)
 
 
@@ -151,8 +153,8 @@ def examples_of(
     """`fit_head`'s arguments, checked and prepared, and the directions that they are blind to."""
     features = as_tensor("features", features)
     blind = blind_directions(ignore, features.shape[-1] if features.ndim else 0)
-    features = prepared("features", features, blind)
-    text = None if text is None else F.normalize(prepared("text", text, blind))
+    features = unit_rows_without("features", features, blind)
+    text = None if text is None else F.normalize(unit_rows_without("text", text, blind))
     labels, classes = checked_labels(labels, len(features), text)
     if units is not None:
         units = torch.from_numpy(np.unique(units.cpu() if isinstance(units, Tensor) else units, return_inverse=True)[1])
@@ -187,5 +189,5 @@ def fit_head(
         head = Head(text_scale * examples.text, torch.zeros(examples.classes))
 
     if unlabelled is not None and len(unlabelled) >= examples.classes:
-        head = with_unlabelled(head, examples, prepared("unlabelled", unlabelled, blind))
+        head = with_unlabelled(head, examples, unit_rows_without("unlabelled", unlabelled, blind))
     return head._replace(weight=head.weight - head.weight @ blind @ blind.T)

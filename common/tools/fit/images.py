@@ -11,7 +11,7 @@ from ...data import Dataset, Images, Reading, concat, load, load_unlabelled, nam
 from ...data.images import no_images
 from ...data.looks import are_copies
 from ...data.splits import at_most, held_out, rank_in_class
-from ...errors import note
+from ...system.errors import note
 from .settings import Fitting
 
 

@@ -11,8 +11,8 @@ from ...data.dataset import Row
 from ...data.looks import are_copies
 from ...data.names import as_listed
 from ...data.rows import rows_of
-from ...owned import own_file
 from ...report.formats import write_table
+from ...system.owned import own_file
 
 MOST_COMPARED = 4096  # a random sample stands for a larger set
 MOST_RANKED = 300

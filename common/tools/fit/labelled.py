@@ -57,7 +57,7 @@ def text_as_scores(features: Tensor, labels: Tensor, text: Tensor) -> Linear:
 
 
 def fit_labelled(examples: Examples) -> Labelled:
-    """Two or more classes have examples."""
+    """The head for labelled examples, of which there must be two or more classes."""
     features, labels, classes, units, text, text_scale = examples
     counts = units_in_class(labels, units, classes)
     prior = None if text is None else torch.where(counts[:, None] > 0, text, text[counts > 0].mean(0))

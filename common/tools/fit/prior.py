@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ...data import Dataset
 from ...data.names import some, squashed
-from ...errors import UserError
-from ...lms import resolve_lm
+from ...hub.names import resolve_lm
 from ...methods.bridge import bridge_rows, imagenet_rows
 from ...model.backbones import source_of
+from ...system.errors import UserError
 from ...text import describe, embed_descriptions
 from ...text.class_text import from_wordnet, meaningless_names, warn_of_names
 from ...text.concepts import readable_names
@@ -26,7 +26,7 @@ BRIDGE_SCALE = 15.0  # its rows lie far closer to the features than a text tower
 REMEDY = "Add images of them, name them in plain English, or give --descriptions"
 
 
-class Language(NamedTuple):
+class TextEncoder(NamedTuple):
     vectors: Callable[[list[str], list[list[str]]], Tensor]  # a row for each name, given its descriptions or none
     scale: float
     uses_lm: bool = False  # or only the backbone's own text tower
@@ -47,7 +47,7 @@ def sentences_for(data: Dataset, descriptions: str | None) -> list[list[str]]:
     return from_wordnet(data.classes, data.wnids) if data.wnids else [[] for _ in data.classes]
 
 
-def language_of(backbone: str, lm: str, device: torch.device, lm_rand: bool = False) -> Language | None:
+def language_of(backbone: str, lm: str, device: torch.device, lm_rand: bool = False) -> TextEncoder | None:
     """None if the backbone has no way to read text. `lm_rand` shuffles the weights of whichever model reads it."""
     source = source_of(backbone)
 
@@ -75,8 +75,8 @@ def language_of(backbone: str, lm: str, device: torch.device, lm_rand: bool = Fa
         return bridge_rows(spoken(names), groups, backbone, lm, lm_rand, device)
 
     if source and has_text_tower(source):
-        return Language(through_tower, TEXT_SCALE)
-    return Language(through_bridge, BRIDGE_SCALE, uses_lm=True) if len(imagenet_rows(backbone)) else None
+        return TextEncoder(through_tower, TEXT_SCALE)
+    return TextEncoder(through_bridge, BRIDGE_SCALE, uses_lm=True) if len(imagenet_rows(backbone)) else None
 
 
 def require_told_apart(text: Tensor, classes: list[str], bare: list[str]) -> None:
@@ -86,8 +86,8 @@ def require_told_apart(text: Tensor, classes: list[str], bare: list[str]) -> Non
         raise UserError(f"neither text nor images tell these classes apart: {some(clashes)}. {REMEDY}")
 
 
-def require_meaning(names: list[str], language: Language, lm: str) -> None:
-    """Of the classes that have neither images nor descriptions."""
+def require_meaning(names: list[str], language: TextEncoder, lm: str) -> None:
+    """Refuse names that mean nothing to the model. `names` are the classes with neither images nor descriptions."""
     unread = [name for name in names if re.fullmatch(r"(class|label|category)[-+#]?\d+", squashed(name))]
     if language.uses_lm and not all(map(str.isascii, names)):
         tokenizer, _ = load_encoder(resolve_lm(lm))
@@ -96,6 +96,6 @@ def require_meaning(names: list[str], language: Language, lm: str) -> None:
         raise UserError(f"these classes have no images, and names that the model cannot read: {some(unread)}. {REMEDY}")
 
 
-def directions_between(phrases: list[str], language: Language) -> Tensor:
+def directions_between(phrases: list[str], language: TextEncoder) -> Tensor:
     rows = F.normalize(language.vectors(phrases, [[] for _ in phrases]))
     return rows[1:] - rows[0]

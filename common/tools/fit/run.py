@@ -9,10 +9,7 @@ from torch import Tensor
 from ...data import Dataset, Images, concat
 from ...data.names import some
 from ...data.resizing import Resizing
-from ...devices import choose_device, precision_name
-from ...errors import UserError, note
-from ...files import digest
-from ...lms import resolve_lm
+from ...hub.names import resolve_lm
 from ...model import Classifier, save_model
 from ...model.backbones import own_input, own_size, pretrained_name
 from ...model.parts import Familiarity
@@ -21,6 +18,9 @@ from ...records import Metrics
 from ...runs import Run, finish, open_run
 from ...runs.inputs import save_inputs, save_predictions
 from ...runs.keys import Key, closed_form_key
+from ...system.devices import choose_device, precision_name
+from ...system.errors import UserError, note
+from ...system.files import digest
 from ...text.controls import derangement
 from ...train.features import features_of
 from .doubtful import write_doubtful
@@ -28,9 +28,9 @@ from .familiarity import landmarks_of
 from .head import Head, examples_of, fit_head
 from .images import Pile, as_asked, drawn_shots, others_only, pile_for, whole_dataset
 from .label_next import labelling_order, write_label_next
-from .prior import Language, directions_between, language_of, require_meaning, require_told_apart, sentences_for
+from .prior import TextEncoder, directions_between, language_of, require_meaning, require_told_apart, sentences_for
 from .scores import cross_validated, scored
-from .settings import BACKBONE, Fitting, require_sense
+from .settings import BACKBONE, Fitting, require_consistent
 
 # These are in each run's key: raise one with any change to the model that given images get.
 SOLVER = 2  # where every image has a label, and every class an image
@@ -45,7 +45,7 @@ class Job(NamedTuple):
     train: Images
     unlabelled: Images
     whole: Dataset  # as it was read
-    language: Language | None
+    language: TextEncoder | None
     sentences: list[list[str]]  # for each class
     backbone: str
     size: int
@@ -60,7 +60,7 @@ def frozen_model(backbone: str, size: int, classes: list[str], resizing: Resizin
 
 
 def bare_classes(data: Dataset, train: Images) -> list[str]:
-    """Those with no training image."""
+    """The classes with no training image."""
     shown = set(train.labels.tolist())
     return [name for label, name in enumerate(data.classes) if label not in shown]
 
@@ -166,7 +166,7 @@ class Features(NamedTuple):
 
 
 def keep_model(run: Run, job: Job, model: Classifier, head: Head, features: Features, words: dict[str, Any]) -> None:
-    """Save the model, which learns here what is familiar, and the advice on labels."""
+    """Save the model with its landmarks for --abstain, and write doubtful.csv and label-next.csv."""
     train = job.train
     examples, _ = examples_of(features.train, train.labels, units=train.units, **words)
     guesses = head(features.unlabelled).argmax(1)
@@ -221,7 +221,7 @@ def score_by_folds(args: Fitting, job: Job, features: Features, words: dict[str,
     return cross_validated(images, predict)
 
 
-def solve_and_score(run: Run, args: Fitting, job: Job, keeps_model: bool) -> Metrics:
+def fit_and_score(run: Run, args: Fitting, job: Job, keeps_model: bool) -> Metrics:
     words = words_of(args, job)
     model = frozen_model(job.backbone, job.size, job.data.classes, job.resizing).to(run.device)
     features = Features(
@@ -244,7 +244,7 @@ def solve_and_score(run: Run, args: Fitting, job: Job, keeps_model: bool) -> Met
     return metrics
 
 
-def fitted(args: Fitting, data: Dataset, pile: Pile | None = None, keeps_model: bool = True) -> Run:
+def fit_or_reuse(args: Fitting, data: Dataset, pile: Pile | None = None, keeps_model: bool = True) -> Run:
     """The finished run on `data.train`, or on `args.shots` images of each of its classes."""
     job = job_for(args, data, pile)
     tags = [] if args.shots is None else [f"{args.shots}shots"]
@@ -252,15 +252,15 @@ def fitted(args: Fitting, data: Dataset, pile: Pile | None = None, keeps_model: 
         tags.append("notext")
     with open_run(cast(Any, args), "fit", key_of(args, job), tags) as run:
         if not run.is_finished:
-            finish(run, solve_and_score(run, args, job, keeps_model))
+            finish(run, fit_and_score(run, args, job, keeps_model))
     if keeps_model and not (run.folder / "model.json").exists():
-        return fitted(replace(args, overwrite=True), data, pile)
+        return fit_or_reuse(replace(args, overwrite=True), data, pile)
     return run
 
 
 def run_fit(args: Fitting) -> Run:
     """All that `langguide fit` does but print."""
-    require_sense(args)
+    require_consistent(args)
     whole = whole_dataset(args)
     data = as_asked(whole, args)
-    return fitted(args, data, pile_for(args, whole, data))
+    return fit_or_reuse(args, data, pile_for(args, whole, data))

@@ -24,13 +24,13 @@ class TextTest(NamedTuple):
     skill: float  # the mean probability of the right class at that scale: 0 for chance, and 1 for certainty
 
 
-def surprise(logits: Tensor, labels: Tensor) -> float:
+def total_loss(logits: Tensor, labels: Tensor) -> float:
     return F.cross_entropy(logits, labels, reduction="sum").item()
 
 
 def try_text(cosines: Tensor, labels: Tensor, usual_scale: float) -> TextTest:
     def cost(log_ratio: Tensor) -> float:
-        return surprise(usual_scale * log_ratio.exp() * cosines, labels) + (log_ratio.item() / SCALE_SPREAD) ** 2 / 2
+        return total_loss(usual_scale * log_ratio.exp() * cosines, labels) + (log_ratio.item() / SCALE_SPREAD) ** 2 / 2
 
     scale = usual_scale * min(torch.linspace(-5, 1.5, 40), key=cost).exp().item()
     right = (scale * cosines).softmax(1)[range(len(labels)), labels].mean().item()
@@ -47,7 +47,7 @@ def best_scales(text: TextTest | None, cosines: Tensor, scores: Tensor, labels: 
     def cost(share: float, steps: float) -> float:
         gamma = usual_gamma * 2**steps
         prior = ((share - usual_share) / ALPHA_SPREAD) ** 2 + (math.log(2) * steps / GAMMA_SPREAD) ** 2
-        return surprise(share * scale * cosines + gamma * scores, labels) + prior / 2
+        return total_loss(share * scale * cosines + gamma * scores, labels) + prior / 2
 
     shares = [usual_share, *(step / 10 for step in range(13))]
     share = usual_share  # alpha / scale

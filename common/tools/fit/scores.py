@@ -21,12 +21,16 @@ def scored(predicted: Tensor, data: Dataset) -> Metrics:
 
 
 def folds_of(images: Images) -> Tensor:
-    """Each image's fold. Whole units, and copies of one picture, are dealt out in turn, one class after another."""
-    unit = families(images)
-    label_of = torch.zeros(int(unit.max()) + 1, dtype=torch.int64)
-    label_of.scatter_reduce_(0, unit, images.labels, "amax")
-    turn = (label_of * len(label_of) + rank_in_class(label_of, seed=0)).argsort().argsort()
-    return turn[unit] % FOLDS
+    """Each image's fold. A unit, or the copies of one picture, stay together, and each class is spread evenly."""
+    family = families(images)
+    label_of = torch.zeros(int(family.max()) + 1, dtype=torch.int64)
+    label_of.scatter_reduce_(0, family, images.labels, "amax")
+
+    shuffled = rank_in_class(label_of, seed=0).argsort()
+    by_class = shuffled[label_of[shuffled].argsort(stable=True)]
+    fold_of = torch.empty_like(label_of)
+    fold_of[by_class] = torch.arange(len(by_class)) % FOLDS
+    return fold_of[family]
 
 
 def cross_validated(images: Images, predict: Callable[[Tensor], Tensor]) -> Metrics:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.resizing import Resizing
-from ...errors import UserError, note, printable
+from ...system.errors import UserError, note, printable
 
 BACKBONE = "google/siglip2-base-patch16-224"
 
@@ -48,7 +48,7 @@ class Fitting:
         return cls(**{name: value for name, value in (given | changes).items() if value is not None})
 
 
-def require_sense(args: Fitting) -> None:
+def require_consistent(args: Fitting) -> None:
     if not args.dataset and not args.classes:
         raise UserError("give a DATASET of labelled images, or --classes with two or more names")
     if any(len(set(phrases)) < 2 or not all(map(str.strip, phrases)) for phrases in args.ignore):

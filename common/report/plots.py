@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .files import atomic
+from ..system.files import atomic
 
 NAMES = {"baseline": "Baseline", "exlg": "ExLG", "imlg": "ImLG", "borlan": "BorLan", "exlg+borlan": "ExLG+BorLan"}
 # Okabe and Ito's colours, which readers with any kind of colour blindness can tell apart.
@@ -102,7 +102,8 @@ def curves(path: Path, lines: Mapping[str, Mapping[str, float]], xlabel: str, ti
 def bars(path: Path, series: Mapping[str, Mapping[str, float]], title: str = "") -> None:
     """A cluster of bars for each measure, with a bar for each series."""
     with figure(path, 6.2, 3.4, title) as drawing:
-        axes, width = drawing.subplots(), 0.8 / len(series)
+        axes = drawing.subplots()
+        width = 0.8 / len(series)
         drawn = []
         for place, (values, style) in enumerate(zip(series.values(), line_styles(series))):
             places = np.arange(len(values)) + (place + 0.5) * width - 0.4

@@ -1,6 +1,6 @@
 """Writing in a folder that may hold the user's own files, none of which is ever replaced.
 
-The cache remembers the hash of each file that is written through here. A file is ours only while it has such a hash.
+The cache remembers the hash of each file that is written here. Any other file, or one that was edited, is the user's.
 """
 
 from collections.abc import Iterator

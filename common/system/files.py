@@ -16,7 +16,8 @@ from filelock import FileLock
 
 from .errors import UserError, note
 
-MOST_LEVELS, NESTING = 32, (dict, list, tuple)
+MOST_LEVELS = 32
+NESTING = (dict, list, tuple)
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 

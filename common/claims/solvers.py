@@ -1,7 +1,7 @@
 """The arms with no training loop: ridge regression and `fit`, on the images and frozen features of a script.
 
-python -m common.claims.solved da --dataset cifar100 --freeze --penalty 1
-python -m common.claims.solved da --dataset cifar100 --freeze --fit
+python -m common.claims.solvers da --dataset cifar100 --freeze --penalty 1
+python -m common.claims.solvers da --dataset cifar100 --freeze --fit
 """
 
 from dataclasses import replace
@@ -12,23 +12,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..cli import Parser
 from ..data import Dataset, Images, concat, dataset_from
-from ..errors import UserError, run_command
+from ..flags.recipes import ShowSettings
 from ..model.backbones import frozen_resizing
-from ..recipes import ShowSettings
 from ..records import Metrics
 from ..runs import Run, finish, open_run, show
 from ..runs.keys import Key, changed_settings, data_env, images_config, input_hashes, settings_config
 from ..scoring import scores_of
-from ..scripts import load_script, settings_of
 from ..settings import positive
+from ..system.cli import Parser
+from ..system.errors import UserError, run_command
 from ..text import describe
 from ..text.controls import derangement
 from ..tools.fit import fit_head
 from ..tools.fit.prior import language_of
 from ..tools.fit.run import frozen_model
 from ..train.features import features_of
+from .scripts import SOLVER, load_script, settings_of
 
 
 def images_of(script: str, args: Any, data: Dataset) -> tuple[list[Images], list[Images]]:
@@ -42,7 +42,7 @@ def images_of(script: str, args: Any, data: Dataset) -> tuple[list[Images], list
             problem = module.domain_problem(args, data, args.source)
         else:
             problem = module.semi_supervised_problem(args, data)
-        problem, _ = module.planned(args, problem)
+        problem, _ = module.plan_epochs(args, problem)
         return [problem.labelled], list(problem.tests.values())
     if script == "shortcut":
         train, test = module.selected(args, data)
@@ -104,7 +104,7 @@ def main(argv: list[str] | None = None) -> Run:
     trains, tests = images_of(own.script, replace(args, method="baseline"), data)
     config = config_of(args, data) | images_config(data, trains, tests)
     key = Key(config, changed_settings(args), input_hashes(config, data), data_env(data, tests))
-    with open_run(args, "solved", key, [own.script]) as run:
+    with open_run(args, SOLVER, key, [own.script]) as run:
         if not run.is_finished:
             finish(run, score(predictions(run, data, concat(trains), concat(tests)), tests, data))
     return show(run)

@@ -60,7 +60,7 @@ def exit_on_signal(number: int) -> NoReturn:
     sys.exit(128 + number)
 
 
-def print_any_name() -> None:
+def use_utf8_output() -> None:
     """Write UTF-8 to files and pipes, where Windows would choose a code page that lacks most letters."""
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
@@ -73,7 +73,7 @@ def run_command(main: Callable[[], object]) -> None:
     """Call `main`. Bad input, a failed read or write, a lack of memory and Ctrl-C end with no traceback."""
     outer = IN_COMMAND.set(True)
     try:
-        print_any_name()
+        use_utf8_output()
         main()
     except (UserError, OSError) as error:
         sys.exit(printable(f"error: {error}"))

@@ -14,9 +14,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..errors import UserError, note
-from ..files import cached, digest, file_hash, read_json, save_tensors, stamps
-from ..lms import LMS
+from ..system.errors import UserError, note
+from ..system.files import cached, digest, file_hash, read_json, save_tensors, stamps
+from .names import LMS
 
 CACHE_FORMAT = 1  # Raise it with any change to what is computed from a model.
 MODULE_FILES = "[0-9]_*/*"  # The pooling and dense layers of a sentence-transformers model.
@@ -35,16 +35,10 @@ def folder(model: str, patterns: list[str]) -> Path:
     import huggingface_hub as hub
 
     try:
-        for file, size in hub_files(model).items():
-            if any(fnmatch(file, pattern) and file.count("/") == pattern.count("/") for pattern in patterns):
-                if size > 1e7 and not hub.try_to_load_from_cache(model, file):
-                    note(f"downloading {size / 1e6:,.0f} MB, once: {file} of {model}")
-                try:
-                    hub.hf_hub_download(model, file)
-                except hub.errors.EntryNotFoundError as error:  # A mirror may list files that it does not hold.
-                    if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
-                        raise
-        return Path(hub.snapshot_download(model, allow_patterns=[], local_files_only=True))
+        missing = missing_files(model, patterns)
+        if (size := sum(missing.values())) > 1e7:
+            note(f"downloading {size / 1e6:,.0f} MB of {model}, once")
+        return Path(hub.snapshot_download(model, allow_patterns=list(missing), local_files_only=not missing))
     except hub.errors.GatedRepoError as error:
         raise UserError(
             f"the model {model} is gated: accept its licence on its Hugging Face page, then run `hf auth login`"
@@ -59,18 +53,31 @@ def folder(model: str, patterns: list[str]) -> Path:
         raise UserError(f"cannot download the model {model}: {UNREACHABLE}") from error
 
 
+def missing_files(model: str, patterns: list[str]) -> dict[str, int]:
+    """The size of each file on the hub that matches a pattern, and is not downloaded yet."""
+    import huggingface_hub as hub
+
+    info = hub_info(model)
+    missing = {}
+    for file in info.siblings if info else []:
+        name = file.rfilename
+        is_wanted = any(fnmatch(name, pattern) and name.count("/") == pattern.count("/") for pattern in patterns)
+        if is_wanted and not hub.try_to_load_from_cache(model, name, revision=info.sha):
+            missing[name] = file.size or 0
+    return missing
+
+
 @cache
-def hub_files(model: str) -> dict[str, int]:
-    """The size of each file on the hub. Empty if it does not answer, so that earlier downloads serve without delay."""
+def hub_info(model: str) -> Any:
+    """None if the hub does not answer. It is asked once, so that earlier downloads then serve without delay."""
     import huggingface_hub as hub
 
     try:
-        files = hub.model_info(model, timeout=10, files_metadata=True).siblings or []
+        return hub.model_info(model, timeout=10, files_metadata=True)
     except (hub.errors.RepositoryNotFoundError, hub.errors.HFValidationError):
         raise
     except Exception:  # Network errors have no common type across the hub's HTTP clients.
-        return {}
-    return {file.rfilename: file.size or 0 for file in files}
+        return None
 
 
 def read_config(model: str, file: str = "config.json") -> dict[str, Any]:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError
-from .files import read_json
-from .lms import LMS
+from ..hub.names import LMS
+from ..system.errors import UserError
+from ..system.files import read_json
 
 Record = dict[str, Any]
 SHORT_RUN = 500  # steps. Longer runs were scored with fitting statistics

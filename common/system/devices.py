@@ -17,7 +17,8 @@ from .errors import IN_COMMAND, UserError, note
 DEVICES = r"(cpu|cuda)(:(0|[1-9][0-9]?))?"
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
-NVIDIA, DISPLAY_CLASS = "0x10de", "0x03"
+NVIDIA = "0x10de"
+DISPLAY_CLASS = "0x03"
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -37,7 +38,9 @@ def choose_device(name: str | None) -> torch.device:
             torch.backends.cudnn.allow_tf32 = False  # evaluation and attacks need all of float32
     elif platform.libc_ver()[0] == "glibc":
         # Keep freed activations in the heap. Otherwise each step returns them to the system and faults them in again.
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        trim_threshold = -1
+        mmap_threshold = -3
+        libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 1 << 30)
         libc.mallopt(mmap_threshold, 32 << 20)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from inspect import get_annotations
 from typing import Any
 
-from .cli import Parser
-from .methods import REGISTRY, borrowable, method_flags
-from .settings import Section, Settings, Testing, default_of, fields_of, replaced
+from ..methods import REGISTRY, borrowable, method_flags
+from ..settings import Section, Settings, Testing, default_of, fields_of, replaced
+from ..system.cli import Parser
 
 USUAL = ("dataset", "preset", "data", "seed", "out")  # the flags that --help leads with
 

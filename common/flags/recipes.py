@@ -7,11 +7,11 @@ the paper's recipe, the small preset, what a pretrained backbone needs, the meth
 from argparse import Namespace
 from typing import Any, NamedTuple
 
-from .errors import UserError, note, printable
-from .methods import REGISTRY, method_flags
-from .model.backbones import WEIGHTS, own_size, pretrained_name, source_of
-from .records import read_record
-from .settings import S, Settings, Testing, default_of, fields_of
+from ..methods import REGISTRY, method_flags
+from ..model.backbones import WEIGHTS, own_size, pretrained_name, source_of
+from ..records import read_record
+from ..settings import S, Settings, Testing, default_of, fields_of
+from ..system.errors import UserError, note, printable
 
 Recipe = dict[str, Any]
 
@@ -52,7 +52,7 @@ class Choice(NamedTuple):
 Choices = dict[str, Choice]
 
 
-def lay(choices: Choices, recipe: Recipe, source: str) -> None:
+def override(choices: Choices, recipe: Recipe, source: str) -> None:
     for name, value in recipe.items():
         choices[name] = Choice(value, source)
 
@@ -77,7 +77,7 @@ def refuse_conflicts(flags: Namespace) -> None:
         raise UserError(f"--method {flags.method} is built on a pretrained backbone: leave out --no-pretrained")
 
 
-def lay_backbone(choices: Choices, flags: Namespace) -> None:
+def adapt_to_backbone(choices: Choices, flags: Namespace) -> None:
     """What pretrained weights change. A backbone from the hub or a folder comes with them, and with its image size."""
     is_small = preset_of(flags) == "small"
     brings_weights = bool(flags.backbone and source_of(flags.backbone)) and flags.pretrained is not False
@@ -87,18 +87,18 @@ def lay_backbone(choices: Choices, flags: Namespace) -> None:
     if (asked_for or needed) and not choices["pretrained"].value:
         if not asked_for:
             note(f"{flags.method} starts from ImageNet weights: compare it with --method baseline --pretrained")
-        lay(choices, PRETRAINED, "preset, when pretrained")
+        override(choices, PRETRAINED, "preset, when pretrained")
         if is_small:
-            lay(choices, SMALL_PRETRAINED, "preset, when pretrained")
+            override(choices, SMALL_PRETRAINED, "preset, when pretrained")
     if flags.freeze:
-        lay(choices, FROZEN, "preset, when frozen")
+        override(choices, FROZEN, "preset, when frozen")
         if is_small:
-            lay(choices, SMALL_FROZEN, "preset, when frozen")
+            override(choices, SMALL_FROZEN, "preset, when frozen")
     if brings_weights:
-        lay(choices, {"image_size": own_size(flags.backbone)}, "backbone")
+        override(choices, {"image_size": own_size(flags.backbone)}, "backbone")
 
 
-def lay_optimiser(choices: Choices, flags: Namespace) -> None:
+def choose_rate(choices: Choices, flags: Namespace) -> None:
     """A recipe's `rates` has a learning rate for each of baseline, exlg and imlg, as the paper's tables do.
 
     AdamW always takes imlg's, so `--optimizer adamw` is the baseline under ImLG's optimiser. It also takes whatever
@@ -106,30 +106,30 @@ def lay_optimiser(choices: Choices, flags: Namespace) -> None:
     """
     so_far = values_of(choices) | given(flags)
     if so_far["backbone"].startswith("vit") and not so_far["pretrained"]:
-        lay(choices, {"optimizer": "adamw"}, "paper, for a ViT")
+        override(choices, {"optimizer": "adamw"}, "paper, for a ViT")
 
     is_adamw = (flags.optimizer or choices["optimizer"].value) == "adamw"
     row = "imlg" if is_adamw else REGISTRY[flags.method].rate
     rates = choices["rates"]
-    lay(choices, {"lr": rates.value[row]}, rates.source)
+    override(choices, {"lr": rates.value[row]}, rates.source)
     if is_adamw and "with_adamw" in choices:
-        lay(choices, choices["with_adamw"].value, choices["with_adamw"].source)
+        override(choices, choices["with_adamw"].value, choices["with_adamw"].source)
 
 
 def usual_choices(flags: Namespace, kind: type[Settings], paper: Recipe, small: Recipe) -> Choices:
     """What each setting is unless its own flag is given."""
     choices: Choices = {}
-    lay(choices, {name: default_of(declared) for name, declared in method_flags().items()}, "method")
-    lay(choices, {name: default_of(declared) for name, declared in fields_of(kind).items()}, "default")
-    lay(choices, {"method": "baseline", "preset": preset_of(flags)}, "default")
+    override(choices, {name: default_of(declared) for name, declared in method_flags().items()}, "method")
+    override(choices, {name: default_of(declared) for name, declared in fields_of(kind).items()}, "default")
+    override(choices, {"method": "baseline", "preset": preset_of(flags)}, "default")
     if issubclass(kind, Testing) and flags.model and (flags.model / "result.json").exists():
-        lay(choices, {"seed": read_record(flags.model / "result.json")["config"]["seed"]}, "model")
-    lay(choices, ADAMW | paper, "paper")
+        override(choices, {"seed": read_record(flags.model / "result.json")["config"]["seed"]}, "model")
+    override(choices, ADAMW | paper, "paper")
     if preset_of(flags) == "small":
-        lay(choices, small, "preset")
-    lay_backbone(choices, flags)
-    lay(choices, REGISTRY[flags.method].recipe(values_of(choices) | given(flags)), "method")
-    lay_optimiser(choices, flags)
+        override(choices, small, "preset")
+    adapt_to_backbone(choices, flags)
+    override(choices, REGISTRY[flags.method].recipe(values_of(choices) | given(flags)), "method")
+    choose_rate(choices, flags)
     return choices
 
 

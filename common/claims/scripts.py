@@ -9,13 +9,14 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from .errors import UserError, did_you_mean
-from .files import digest
-from .recipes import ShowSettings
-from .runs.environment import ROOT
-from .settings import Settings
+from ..flags.recipes import ShowSettings
+from ..runs.environment import ROOT
+from ..settings import Settings
+from ..system.errors import UserError, did_you_mean
+from ..system.files import digest
 
-SOLVER = "solved"  # stands for a script, in an arm with no training loop
+PACKAGE = __name__.partition(".")[0]  # "common" in a checkout, and "langguide" when installed
+SOLVER = "solved"  # in place of a script's name, for an arm that solvers.py runs. Its records have this name
 
 
 def script_path(script: str) -> Path:
@@ -29,12 +30,15 @@ def script_path(script: str) -> Path:
 
 @cache
 def load_script(script: str) -> ModuleType:
-    """Scripts call this package `common` or `langguide`. Under the other name it would be loaded twice."""
+    """The script as a module.
+
+    Its imports say `common` or `langguide`. They are changed to the name in use, or the package would be loaded twice.
+    """
     path = script_path(script)
     source = path.read_text(encoding="utf-8")
     source = re.sub(r"^(from \w+ )?import exp_iid$", 'exp_iid = load_script("iid")', source, flags=re.M)
-    source = re.sub(r"^from (common|langguide)\b", f"from {__package__}", source, flags=re.M)
-    name = f"{__package__}.script_{digest(path)}"
+    source = re.sub(r"^from (common|langguide)\b", f"from {PACKAGE}", source, flags=re.M)
+    name = f"{PACKAGE}.script_{digest(path)}"
     module = sys.modules[name] = ModuleType(name)
     vars(module).update(__file__=str(path), load_script=load_script)
     sys.path.append(str(path.resolve().parent))  # for a user's modules beside it
@@ -44,14 +48,14 @@ def load_script(script: str) -> ModuleType:
 
 def command_of(script: str) -> list[str]:
     if script == SOLVER:
-        return [sys.executable, "-m", f"{__package__}.claims.{SOLVER}"]
+        return [sys.executable, "-m", f"{__package__}.solvers"]
     return [sys.executable, str(script_path(script))]
 
 
 @cache
 def settings_of(script: str, *flags: str) -> Settings:
     """The settings that these flags give. Nothing is trained, and no named dataset is read."""
-    module = import_module(f".claims.{SOLVER}", __package__) if script == SOLVER else load_script(script)
+    module = import_module(".solvers", __package__) if script == SOLVER else load_script(script)
     said = io.StringIO()
     try:
         with redirect_stdout(said), redirect_stderr(said):

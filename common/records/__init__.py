@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError
-from .files import read_json
-from .old_records import from_format_1
+from ..system.errors import UserError
+from ..system.files import read_json
+from .format_1 import from_format_1
 
 FORMAT = 2
 UNFINISHED = "unfinished.json"  # a record with no metrics, until the run has its result.json
@@ -35,12 +35,13 @@ def read_record(path: Path) -> Record:
     if record["format"] == FORMAT:
         return record
     try:
-        return from_format_1(record, path.parent) | {"metrics": weighted(record["metrics"], record["config"])}
+        metrics = with_weighted_accuracy(record["metrics"], record["config"])
+        return from_format_1(record, path.parent) | {"metrics": metrics}
     except (ArithmeticError, AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error})") from None
 
 
-def weighted(metrics: Metrics, config: dict[str, Any]) -> Metrics:
+def with_weighted_accuracy(metrics: Metrics, config: dict[str, Any]) -> Metrics:
     """On CelebA, add the accuracy with the groups weighted as in the official test set. On a sample, it is the one
     to compare with the paper's."""
     groups = metrics.get("groups", {})

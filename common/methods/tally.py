@@ -1,4 +1,4 @@
-"""What an epoch logs of its steps. It is summed on the device, so that no step waits for it."""
+"""The sums of the loss's terms over an epoch, for the log. They stay on the device, so that no step waits."""
 
 import torch
 from torch import Tensor

@@ -1,0 +1,1 @@
+"""From a script's flags and its recipe to the settings of a run."""

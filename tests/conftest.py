@@ -1,6 +1,10 @@
+import gc
 import importlib
+import io
 import os
 import shlex
+from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,6 +14,45 @@ os.environ.setdefault("LANGGUIDE_CACHE", str(ROOT / ".pytest_cache/langguide"))
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already share out the cores
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # for the tests that start threads all the same
+
+
+gc.set_threshold(100_000)  # the libraries make a million objects, which need no search for cycles
+
+
+@pytest.fixture(scope="session", autouse=True)
+def digits_are_made_once():
+    from common.data.benchmarks import BENCHMARKS
+
+    loader, size = BENCHMARKS["digits"]
+    once = cache(lambda: loader(Path(), False))
+    BENCHMARKS["digits"] = lambda root, skip_unreadable: once(), size
+
+
+@pytest.fixture(autouse=True)
+def no_figures(request, monkeypatch):
+    """Drawing would take most of a short run's time. A test that needs a run's figures asks for `figures`."""
+    if "figures" not in request.fixturenames:
+        monkeypatch.setattr("common.runs.folders.draw_figures", lambda run: None)
+
+
+@pytest.fixture
+def figures():
+    """See `no_figures`."""
+
+
+@pytest.fixture
+def jobs_in_process(monkeypatch):
+    """`verify` and `compare` run their jobs here, where the libraries are loaded already."""
+    from common.claims.scripts import load_script
+
+    def run_all(commands, *rest, **options):
+        for _, script, *flags in commands:
+            with redirect_stdout(io.StringIO()):
+                load_script(script).main(flags)
+        return []
+
+    monkeypatch.setattr("common.claims.running.run_all", run_all)
 
 
 @pytest.fixture
@@ -48,6 +91,6 @@ def make_learner():
 
 
 @pytest.fixture
-def blank_figures(monkeypatch):
-    """For tests of many runs, in which rendering would take most of the time."""
+def blank_figures(figures, monkeypatch):
+    """Figures are made, and not rendered."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **options: path.touch())

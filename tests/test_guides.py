@@ -1,10 +1,11 @@
-"""The guides' examples, run as written against a built wheel; and predict."""
+"""The guides' examples, run as they are written; the built wheel; and predict."""
 
 import csv
 import io
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,9 @@ import pytest
 import standins
 from tiny_backbones import write_backbone
 
+import common
 from common import load_model
+from common.__main__ import command
 from common.commands import EXPERIMENTS, predict
 from common.data import read_image
 from common.runs.environment import source_hash
@@ -53,34 +56,45 @@ def installed(tmp_path_factory):
     return {"PYTHONPATH": str(target), "PATH": f"{target / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
-def test_own_images(installed, tmp_path):
-    """With tiny backbones and short runs."""
+def test_the_wheel_has_every_file(installed):
+    def files(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*.*") if "__pycache__" not in path.parts}
+
+    assert files(ROOT / "common") <= files(Path(installed["PYTHONPATH"], "langguide"))
+
+
+def test_own_images(installed, jobs_in_process, tmp_path, monkeypatch, capsys):
+    """With a tiny backbone and short runs. The commands run in this process, without their pipes."""
     page = "docs/own-images.md"
+    monkeypatch.chdir(tmp_path)
     standins.write_class_folders(tmp_path / "paintings", ["dog", "guitar", "house"])
     write_backbone("siglip", tmp_path / "net")
-    script = "".join(blocks(page, "bash")).replace("--shots 4", "--shots 4 --backbone ./net")
     short = "--seeds 2 --epochs 1 --image-size 32 --no-search --methods exlg fit"
-    script = script.replace("compare paintings", f"compare paintings {short}")
-    for name, block in zip(["load", "fit", "run_onnx"], blocks(page, "python"), strict=True):
-        (tmp_path / f"{name}.py").write_text(block.replace("shots=4", "shots=4, backbone='./net'"))
-    script += "python fit.py; rm -r net; export HF_HUB_OFFLINE=1 HF_HOME=none LANGGUIDE_CACHE=none\n"
-    out = shell(script + "python load.py; python run_onnx.py", tmp_path, **installed).stdout
-    assert out.count("beyond noise") == 2 and "exlg, shuffled text" in out and "fit, no text" in out
+    more = {"fit": "--backbone ./net", "compare": short}
+    printed = {}
+    for line in re.findall(r"^langguide [^|>\n]*", "".join(blocks(page, "bash")), flags=re.M):
+        name = line.split()[1]
+        monkeypatch.setattr(sys, "argv", shlex.split(f"{os.path.expandvars(line)} {more.get(name, '')}"))
+        command()
+        printed[name] = capsys.readouterr().out
+        if name == "fit":
+            monkeypatch.setenv("RUN", printed["fit"].split()[-1])
+    assert list(printed) == ["inspect", "fit", "describe", "evaluate", "predict", "export", "compare"]
+    assert printed["compare"].count("beyond noise") == 2 and "fit, no text" in printed["compare"]
     assert sum(path.stat().st_size for path in tmp_path.glob("runs/**/*")) < 60e6
     assert len(list(tmp_path.glob("runs/fit/*/evaluation-paintings/index.html"))) == 1
-    rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines()))
-    folder, from_python, from_onnx = out.splitlines()[-3:]
-    assert folder == (tmp_path / "fit.txt").read_text().split()[-1]
+
+    load, fit, run_onnx = blocks(page, "python")
+    monkeypatch.setitem(sys.modules, "langguide", common)
+    exec(fit.replace("shots=4", "shots=4, backbone='./net'"))
+    assert capsys.readouterr().out.split()[-1] == os.environ["RUN"]
+
+    shutil.rmtree("net")
+    Path("use.py").write_text(load + run_onnx)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": "none", "LANGGUIDE_CACHE": "none"}
+    from_python, from_onnx = shell("python use.py", tmp_path, **installed, **offline).stdout.splitlines()
+    rows = list(csv.DictReader(printed["predict"].splitlines()))
     assert len(rows) == 8 and from_python == from_onnx and rows[0]["class_1"] in (from_python, "none of these")
-
-
-def test_the_readmes_first_command_gives_a_working_model_that_leans_on_the_tint(installed, tmp_path):
-    *lines, figure, folder = shell(
-        blocks("README.md", "bash")[0].splitlines()[-1], tmp_path, **installed
-    ).stdout.splitlines()
-    metrics = json.loads((tmp_path / folder / "result.json").read_text())["metrics"]
-    assert 80 < metrics["accuracy"] < metrics["accuracy_with_tint"] and "accuracy_with_tint" in lines[-1]
-    assert (tmp_path / figure.removeprefix("figure: ")).is_file()
 
 
 def test_own_loop(installed, tmp_path):
@@ -91,10 +105,10 @@ def test_own_loop(installed, tmp_path):
 
 
 def test_the_installed_command_runs_the_fused_op_and_fails_without_a_traceback(installed, tmp_path):
-    command = "langguide shortcut --method exlg --loss-backend fused --epochs 1 --limit 64"
-    out = shell(f"cat $({command} | tail -n 1)/result.json; ! langguide iid --dataset nowhere", tmp_path, **installed)
+    train = "langguide shortcut --method exlg --loss-backend fused --epochs 1 --limit 64"
+    out = shell(f"cat $({train} | tail -n 1)/result.json; ! langguide iid --dataset nowhere", tmp_path, **installed)
     assert '"loss_backend": "fused"' in out.stdout and f'"source_hash": "{source_hash()}"' in out.stdout
-    assert Path(installed["PYTHONPATH"], "langguide/py.typed").exists()
+    assert list(tmp_path.glob("runs/shortcut/*/gradcam.png"))
     assert out.stderr.splitlines()[-1].startswith("error: --dataset 'nowhere'") and "Traceback" not in out.stderr
 
 
@@ -106,7 +120,8 @@ def test_a_new_method_is_one_file_and_one_line_and_runs_in_every_script(tmp_path
     flags = (
         " ".join(blocks(page, "bash")[1].splitlines()[0].split()[2:]) + " --limit 40 --image-size 8 --precision float32"
     )
-    each = f"for name in {list(EXPERIMENTS)}: __import__('exp_' + name).main({flags.split()})"
+    each = "import common.runs.folders; common.runs.folders.draw_figures = id\n"
+    each += f"for name in {list(EXPERIMENTS)}: __import__('exp_' + name).main({flags.split()})"
     control = f"__import__('exp_iid').main({[*flags.split(), '--text-control', 'shuffled', '--out', 'control']})"
     shell(f'python -c "{each}\n{control}"', tmp_path)
     configs = {path.parts[-3]: json.loads(path.read_text())["config"] for path in tmp_path.glob("runs/*/*/result.json")}

@@ -101,7 +101,7 @@ def test_label_files(tmp_path, monkeypatch, name):
     holds(tmp_path / name, texts[name], lambda: load(str(tmp_path / name), tmp_path), 150)
 
 
-def test_stored_models_and_records(experiment, blank_figures):
+def test_stored_models_and_records(experiment):
     folder = experiment("iid --method imlg --epochs 1 --limit 20 --image-size 8").folder
     record, spec = folder / "result.json", folder / "model.json"
     holds(spec, spec.read_text(), lambda: load_model(folder), 60)

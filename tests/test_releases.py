@@ -42,7 +42,7 @@ def test_a_short_run_is_found_and_says_that_it_is_outdated_as_does_a_test_of_it(
 
 
 @stored("losses")
-def test_a_stopped_run_resumes_to_that_releases_losses(release, run, experiment, tmp_path, blank_figures):
+def test_a_stopped_run_resumes_to_that_releases_losses(release, run, experiment, tmp_path):
     shutil.copytree(release / "runs", tmp_path / "runs")
     resumed = experiment(f"{run['command']} --device cpu")
     log = [json.loads(line) for line in (resumed.folder / "log.jsonl").read_text().splitlines()]

@@ -43,19 +43,24 @@ def check_source(made_by: str | None, source: str, action: str, folder: Path) ->
         note(f"{action} {folder}, which another version of the code made: {remedy}")
 
 
-def environment(device: torch.device) -> dict[str, Any]:
+@cache
+def software() -> dict[str, Any]:
+    """The versions of Python and the libraries, and the project's commit if this is a checkout."""
     commit = None
     if (ROOT / ".git").exists() and shutil.which("git"):
         command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty"]
         commit = subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "transformers")}
+    return {"python": platform.python_version(), **libraries, "commit": commit}
+
+
+def environment(device: torch.device) -> dict[str, Any]:
     cpu = f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}"
     return {
         "device": device.type,
         "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
         "threads": torch.get_num_threads(),
         "processes": world_size(),
-        "python": platform.python_version(),
-        **{name: version(name) for name in ("torch", "torchvision", "timm", "transformers")},
-        "commit": commit,
+        **software(),
         "source_hash": source_hash(),
     }

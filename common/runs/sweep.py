@@ -25,7 +25,7 @@ from tqdm import tqdm
 
 from ..system.errors import STOPS, UserError, note, run_command, stop_signals
 from ..system.files import digest, read_bounded
-from .environment import source_hash
+from .environment import software, source_hash
 
 Command = list[str]
 
@@ -60,6 +60,7 @@ def preload() -> None:
     for name in "torchvision", "torch._dynamo", "matplotlib.figure":  # every optimiser imports the second
         import_module(name)
     source_hash()  # of the code as it was loaded, should it be edited during the sweep
+    software()
 
 
 def as_child(work: Callable[[], object]) -> None:

@@ -1,6 +1,8 @@
 """How a command ends early: on the one error that users see, or on a signal."""
 
+import atexit
 import difflib
+import gc
 import io
 import os
 import re
@@ -69,11 +71,19 @@ def use_utf8_output() -> None:
             stream.reconfigure(encoding=encoding, errors=errors)
 
 
+def collect_garbage_seldom() -> None:
+    """Put off the searches of all objects for cycles. The libraries make so many that these take a second or two."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)
+
+
 def run_command(main: Callable[[], object]) -> None:
     """Call `main`. Bad input, a failed read or write, a lack of memory and Ctrl-C end with no traceback."""
     outer = IN_COMMAND.set(True)
     try:
         use_utf8_output()
+        collect_garbage_seldom()
         main()
     except (UserError, OSError) as error:
         sys.exit(printable(f"error: {error}"))

@@ -20,7 +20,7 @@ from common.tools.intervals import accuracy_interval, gain
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, jobs_in_process):
     """Compares on a tiny DINOv2, which has no ImageNet head and no text tower."""
     monkeypatch.chdir(tmp_path)
     write_backbone("dinov2", tmp_path / "net")

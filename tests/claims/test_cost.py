@@ -26,9 +26,9 @@ def cost_of(lines):
         "da --label-ratio 1 --epochs 6 --limit 240",
     ],
 )
-def test_an_estimate_is_within_a_tenth_of_the_count(experiment, blank_figures, monkeypatch, command):
+def test_an_estimate_is_within_a_tenth_of_the_count(experiment, monkeypatch, command):
     monkeypatch.setattr("common.train.trainer.SHORT_RUN", 0)
-    command += " --device cpu"
+    command += " --device cpu --image-size 8"
     with pytest.raises(SystemExit):  # the language model runs once, and is not counted
         experiment(f"{command} --prepare")
     with FlopCounterMode(display=False) as counter:

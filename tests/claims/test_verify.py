@@ -215,7 +215,9 @@ OWN_FLAGS = {
 
 
 @pytest.mark.parametrize("script", [*EXPERIMENTS, "exp_mine.py"])
-def test_it_really_runs_every_script_and_a_users_copy(tmp_path, capsys, script):
+def test_it_really_runs_every_script_and_a_users_copy(tmp_path, capsys, request, script):
+    if script in EXPERIMENTS:  # the copy's jobs get processes of their own
+        request.getfixturevalue("jobs_in_process")
     source = Path(exp_iid.__file__).read_text()
     source = source.replace("    fraction:", "    noise: int = flag(type=int)\n    fraction:")
     (tmp_path / "exp_mine.py").write_text(source)

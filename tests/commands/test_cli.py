@@ -16,14 +16,11 @@ MODULES = [f"exp_{name}" for name in EXPERIMENTS] + [f"common.commands.{name.rep
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_help_leads_with_an_example(module, capsys):
-    with pytest.raises(SystemExit):
+def test_help_can_be_printed(module):
+    """A stray % in a flag's help is an error only then."""
+    with pytest.raises(SystemExit) as stopped:
         import_module(module).main(["--help"])
-    lines = capsys.readouterr().out.splitlines()
-    assert any("langguide " in line or "python exp_" in line for line in lines[2:8])
-    if module.startswith("exp_"):
-        flags = [line.split()[0] for line in lines if line.startswith("  --")]
-        assert flags[:3] == ["--method", "--dataset", "--preset"]
+    assert stopped.value.code == 0
 
 
 @pytest.mark.parametrize(

@@ -502,6 +502,7 @@ def lists(monkeypatch):
     def unchecked(folder, paths, skip):
         found = np.zeros(len(paths), looks.LOOK)
         found["hash"] = np.arange(1, len(paths) + 1)
+        found["grey"] = np.random.default_rng(0).integers(256, size=found["grey"].shape, dtype=np.uint8)
         return found["hash"].copy(), found
 
     monkeypatch.setattr("common.data.dataset.check_and_look", unchecked)

@@ -18,7 +18,7 @@ TINY = "--epochs 1 --image-size 8 --preset small"
 
 
 @pytest.fixture(autouse=True)
-def in_temporary_folder(tmp_path, monkeypatch, blank_figures):
+def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 

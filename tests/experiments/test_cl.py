@@ -10,6 +10,7 @@ import exp_cl
 from common.methods import Outputs
 from common.system.errors import UserError
 from common.train import Learner
+from common.train.trainer import Trainer
 
 QUICK = "--epochs 3 --image-size 8 --limit 600 --lr 0.05"
 
@@ -49,16 +50,22 @@ def test_labels_stay_global_and_no_task_is_seen_early(experiment, monkeypatch):
     assert not seen[0][1] and len(seen[-1][1]) > 6
 
 
-def test_replay_lands_between_the_bounds(experiment):
-    sgd, er, derpp, joint = (
-        experiment(f"cl {QUICK} --strategy {name} --buffer 50").record["metrics"]
-        for name in ("sgd", "er", "derpp", "joint")
-    )
-    assert sgd["accuracy"] < 25 and min(er["accuracy"], derpp["accuracy"]) > 45 and joint["accuracy"] > er["accuracy"]
-    assert sgd["task_incremental"] > 50 and sgd["forgetting"] > 50
+@pytest.mark.parametrize(("strategy", "most_classes"), [("sgd", 2), ("er", 10), ("derpp", 10), ("joint", 10)])
+def test_earlier_classes_are_trained_on_only_with_replay(experiment, monkeypatch, strategy, most_classes):
+    """`joint` has them all from the start."""
+    steps, step = [], Trainer.step
+
+    def watched(trainer, images, new_images, labels, stored_logits):
+        steps.append(labels.unique())
+        step(trainer, images, new_images, labels, stored_logits)
+
+    monkeypatch.setattr(Trainer, "step", watched)
+    run = experiment(f"cl --strategy {strategy} --epochs 1 --image-size 8 --limit 200 --batch-size 40")
+    assert max(map(len, steps)) == most_classes and (len(steps[0]) > 2) == (strategy == "joint")
+    assert run.record["metrics"]["task_incremental"] > run.record["metrics"]["accuracy"]
 
 
-def test_domains_run_in_turn(experiment, tmp_path):
+def test_domains_run_in_turn(blank_figures, experiment, tmp_path):
     standins.write_dn4il(tmp_path / "data")
     record = experiment("cl --dataset dn4il --preset small --epochs 1 --image-size 8").record
     assert {path.stem for path in tmp_path.glob("runs/*/*/*.png")} == {"tasks", "tradeoff"}

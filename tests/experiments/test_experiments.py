@@ -72,16 +72,17 @@ def test_tints_are_the_papers():
     torch.testing.assert_close(tinted.flatten(), torch.tensor([1, 0.5 + 1 / 9, 0.2]))
 
 
-def test_the_tint_is_a_shortcut_that_the_test_set_lacks(experiment):
-    run = experiment(f"shortcut {QUICK} --tint 0.33 --epochs 4")
+def test_the_test_images_are_scored_without_their_tint_and_with_it(experiment):
+    run = experiment(f"shortcut {QUICK} --tint 0.33")
     test = load("digits", Path()).test
     tinted = exp_shortcut.tint(test.pixels(8) / 255, exp_shortcut.class_tints(10, 0.33)[test.labels])
     with_tint = 100 * (load_model(run.folder)(tinted).argmax(1) == test.labels).float().mean()
-    assert with_tint > max(80, run.record["metrics"]["accuracy"] + 10)
+    plain = 100 * (load_model(run.folder)(test.pixels(8)).argmax(1) == test.labels).float().mean()
+    assert run.record["metrics"]["accuracy"] == pytest.approx(plain.item(), abs=0.01) and plain < with_tint
     assert run.record["metrics"]["accuracy_with_tint"] == pytest.approx(with_tint.item(), abs=0.01)
 
 
-def test_celeba_is_scored_by_group(experiment, tmp_path):
+def test_celeba_is_scored_by_group(figures, experiment, tmp_path):
     standins.write_celeba(tmp_path / "data")
     run = experiment("shortcut --method exlg --dataset celeba --preset small --epochs 1")
     data, metrics = load("celeba", tmp_path / "data"), run.record["metrics"]
@@ -119,7 +120,7 @@ def test_cka_is_the_hsic_ratio_of_appendix_b(tmp_path, experiment):
     assert np.diag(result["images"]) == pytest.approx(1) and 0.1 < result["text"][0] < 1
 
 
-def test_the_three_tests_reuse_one_model_and_notice_when_it_is_replaced(experiment, tmp_path):
+def test_the_three_tests_reuse_one_model_and_notice_when_it_is_replaced(blank_figures, experiment, tmp_path):
     model = experiment(f"iid {QUICK}")
     written = (model.folder / "model.safetensors").stat().st_mtime_ns
     runs = [

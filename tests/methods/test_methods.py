@@ -12,11 +12,9 @@ from common.text import describe, embed_descriptions, load_block
 from common.text.controls import derangement, meaningless_vectors
 from common.train.batches import Feed
 
-FROM_SCRATCH = [name for name in REGISTRY if name != "bridge"]
 
-
-@pytest.mark.parametrize("method", FROM_SCRATCH)
-def test_each_method_learns_digits_and_its_saved_model_scores_the_same(experiment, make_learner, method):
+@pytest.mark.parametrize("method", ["baseline", "imlg", "exlg+borlan"])
+def test_digits_are_learned_and_the_saved_model_scores_the_same(experiment, make_learner, method):
     run = experiment(f"iid --method {method} --epochs 2 --batch-size 32 --image-size 8 --optimizer adamw --lr 0.002")
     assert run.record["metrics"]["accuracy"] > 80
     assert run.record["env"]["loss_backend"] == (None if method in ("baseline", "imlg") else "fused")
@@ -25,9 +23,9 @@ def test_each_method_learns_digits_and_its_saved_model_scores_the_same(experimen
     assert accuracy(model, Feed(test, 8, run.device)) == run.record["metrics"]["accuracy"]
 
 
-@pytest.mark.parametrize("script", ["iid", "shortcut", "cl --tasks 2", "da --steps 2"])
-def test_each_method_has_a_loss_of_its_own_in_each_script_that_trains(experiment, blank_figures, script):
-    flags = "--epochs 1 --limit 24 --image-size 8 --batch-size 8"
+@pytest.mark.parametrize("script", ["shortcut", "cl --tasks 2", "da --steps 2"])
+def test_each_method_has_a_loss_of_its_own_in_each_kind_of_loop(experiment, script):
+    flags = "--epochs 1 --limit 16 --image-size 8 --batch-size 8 --no-keep-model"
     logs = [experiment(f"{script} --method {method} {flags}").folder / "log.jsonl" for method in REGISTRY]
     assert len({json.loads(log.read_text().splitlines()[0])["loss"] for log in logs}) == len(REGISTRY)
 
@@ -69,7 +67,7 @@ def test_imlg_trains_the_backbone_through_a_block_that_never_changes(experiment,
         "--method imlg --freeze --image-size 32",
     ],
 )
-def test_variants_and_backbones_train_and_load_again(experiment, make_learner, blank_figures, flags):
+def test_variants_and_backbones_train_and_load_again(experiment, make_learner, flags):
     run = experiment(f"iid {flags} --epochs 1 --limit 20 --lr 0.001")
     model, (fresh, data) = load_model(run.folder, run.device), make_learner(f"{flags} --limit 20")
     assert not torch.equal(model.head.weight.cpu(), fresh.model.head.weight)

@@ -64,7 +64,7 @@ def test_code_that_comes_with_a_model_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_every_script_takes_a_hub_backbone(experiment, tmp_path, blank_figures):
+def test_every_script_takes_a_hub_backbone(experiment, tmp_path):
     write_backbone("siglip", tmp_path / "net")
     flags = f"--backbone {tmp_path / 'net'} --pretrained --image-size {SIDE} --limit 40 --method imlg"
     for name in EXPERIMENTS:

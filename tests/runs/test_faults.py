@@ -21,7 +21,6 @@ from common.text import describe
 from common.train import batches, trainer
 
 TINY = "--limit 32 --image-size 8 --batch-size 8 --epochs 1 --loss-backend torch"
-pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def before(monkeypatch, owner, name, action):

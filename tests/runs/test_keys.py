@@ -184,7 +184,7 @@ def test_a_flag_that_is_not_read_is_named_and_changes_no_key(name_of, capsys, co
     assert f"does not read {flag.split()[0]}" in capsys.readouterr().err
 
 
-def test_a_test_of_a_model_is_keyed_by_its_own_seed(experiment, blank_figures, capsys):
+def test_a_test_of_a_model_is_keyed_by_its_own_seed(experiment, capsys):
     model = experiment(f"iid {TINY} --seed 1").folder
     runs = [experiment(f"texture {TINY} --alphas 0.5 --model {model} {seed}") for seed in ("", "--seed 1", "--seed 0")]
     assert runs[0].folder == runs[1].folder != runs[2].folder and runs[2].config["test_seed"] == 0
@@ -195,7 +195,7 @@ def test_a_test_of_a_model_is_keyed_by_its_own_seed(experiment, blank_figures, c
         experiment(f"pgd --model {model} --lm-rand")
 
 
-def test_a_second_pass_changes_the_statistics_and_no_weight(experiment, blank_figures):
+def test_a_second_pass_changes_the_statistics_and_no_weight(experiment):
     runs = [experiment(f"cl {TINY} --tasks 2 {flag}") for flag in ("", "--second-pass")]
     one, two = (load_file(run.folder / "model.safetensors") for run in runs)
     changed = {name.rpartition(".")[2] for name in one if not torch.equal(one[name], two[name])}

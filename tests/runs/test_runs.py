@@ -39,14 +39,14 @@ def losses(run):
     return [json.loads(line)["loss"] for line in (run.folder / "log.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("action", [interrupt, preempt])
 @pytest.mark.parametrize(
-    "command",
+    ("command", "action"),
     [
-        "iid --method imlg --imlg one-token --epochs 3",  # dropout
-        "iid --method exlg --epochs 2 --precision float16",  # the loss scaler
-        "cl --method exlg --strategy derpp --buffer 20 --epochs 2 --tasks 3",
-        "da --method borlan --label-ratio 0.2 --steps 16 --augment strong",
+        ("iid --method imlg --imlg one-token --epochs 2", interrupt),  # dropout
+        ("iid --method exlg --epochs 2 --precision float16", preempt),  # the loss scaler
+        ("cl --method exlg --strategy derpp --buffer 20 --epochs 2 --tasks 3", preempt),
+        ("da --method borlan --label-ratio 0.2 --steps 16 --augment strong", interrupt),
+        ("da --method borlan --label-ratio 0.2 --steps 16", preempt),  # in the middle of a pass of pseudo-labels
     ],
 )
 def test_a_stopped_run_resumes_to_the_same_result(experiment, monkeypatch, capsys, command, action):
@@ -185,4 +185,5 @@ def test_tensorboard_gets_the_logged_losses(experiment):
 
 def test_a_run_needs_no_program_on_the_path(experiment, monkeypatch):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(environment, "software", environment.software.__wrapped__)
     assert experiment(f"iid --epochs 1 {TINY}").record["env"]["commit"] is None

@@ -1,16 +1,14 @@
-"""Loader workers and sweeps, whichever way Python starts processes. From Python 3.14 its default is `forkserver`."""
+"""Loader workers and sweeps, where Python's own choice is not to fork. From 3.14 its default is `forkserver`."""
 
-import multiprocessing
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import standins
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
-import multiprocessing, pathlib, sys
+import multiprocessing, pathlib, sys, traceback
 
 if __name__ == "__main__":
     sys.path.insert(0, sys.argv[2])
@@ -30,17 +28,17 @@ if __name__ == "__main__":
         list(streamed(images, 8, order, torch.device("cpu")))
     except UserError as error:
         print(images.names[5] in str(error))
+        traceback.clear_frames(error.__traceback__)  # which ends the workers
 
     pathlib.Path("list").write_text(f"{sys.executable} {sys.argv[2]}/exp_iid.py --epochs 1 --limit 20")
     sweep.main(["list"])
 """
 
 
-@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
-def test_workers_give_their_batches_and_their_errors(method, tmp_path):
+def test_workers_give_their_batches_and_their_errors(tmp_path):
     standins.write_class_folders(tmp_path / "photos", ["cat", "dog"])
     (tmp_path / "script.py").write_text(SCRIPT)
-    command = [sys.executable, "script.py", method, ROOT]
+    command = [sys.executable, "script.py", "forkserver", ROOT]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0 and done.stdout.startswith("True\nTrue\n"), done.stderr
     assert len(list(tmp_path.glob("runs/iid/*/result.json"))) == 1

@@ -69,7 +69,7 @@ def test_jobs_run_side_by_side_and_never_share_a_slot(tmp_path):
 
 def test_a_stopped_sweep_resumes_to_the_same_model(tmp_path, experiment):
     flags, out = (
-        "--epochs 8 --limit 128 --image-size 8 --device cpu --precision float32",
+        "--epochs 8 --limit 64 --image-size 8 --device cpu --precision float32",
         shlex.quote(str(tmp_path / "cut")),
     )
     lines = [f"{PYTHON} exp_iid.py {flags} {more} --out {out}" for more in ("--epochs 1", "")] + [f"touch {out}/last"]

@@ -31,7 +31,7 @@ def test_tokens_that_cannot_be_placed_get_no_map(backbone):
         activation_maps(model_of(backbone, 64), torch.rand(1, 3, 64, 64))
 
 
-def test_a_figure_that_fails_leaves_the_result_and_shared_weights_are_saved(experiment, monkeypatch, capsys):
+def test_a_figure_that_fails_leaves_the_result_and_shared_weights_are_saved(figures, experiment, monkeypatch, capsys):
     monkeypatch.setattr("exp_iid.activation_maps", lambda *_: 1 / 0)
     run = experiment("iid --backbone coat_lite_tiny --image-size 32 --limit 10 --epochs 1")
     assert "activations.png is skipped: division by zero" in capsys.readouterr().err

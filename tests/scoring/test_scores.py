@@ -21,7 +21,6 @@ from common.system.errors import Diverged, UserError
 from common.train import trainer
 
 TINY = "--epochs 1 --limit 40 --image-size 8"
-pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def labelled(labels, classes, groups=None, **more):

@@ -13,7 +13,6 @@ from common import fit_classifier, load_model
 from common.commands import export
 from common.data import read_image
 from common.data.augment import eval_views
-from common.methods import REGISTRY
 from common.system.errors import UserError
 
 
@@ -31,11 +30,11 @@ def exported(folder):
     return session
 
 
-@pytest.mark.parametrize("method", REGISTRY)
-def test_every_method_exports(method, experiment, tmp_path):
+@pytest.mark.parametrize("method", ["imlg", "bridge"])  # the other methods store no layer of their own
+def test_every_kind_of_model_exports(method, experiment, tmp_path):
     write_backbone("resnet", tmp_path / "net")
     backbone = "--freeze" if method == "bridge" else f"--backbone {tmp_path / 'net'}"
-    script = "da --steps 2" if method == "borlan" else "iid --epochs 1"  # exp_da.py's models take a centre crop
+    script = "da --steps 2" if method == "imlg" else "iid --epochs 1"  # exp_da.py's models take a centre crop
     exported(experiment(f"{script} --method {method} {backbone} --image-size 32 --limit 40").folder)
 
 
@@ -53,11 +52,17 @@ def fitted_folder(tmp_path, resizing="bicubic"):
     return fit_classifier(classes=["café", '<b>"'], backbone=tmp_path / "net", out=tmp_path).folder
 
 
-@pytest.mark.parametrize("resizing", RESIZINGS)
-def test_the_file_resizes_photographs_as_predict_does(tmp_path, resizing):
+@pytest.mark.parametrize(
+    ("resizing", "most_bytes", "files"), [("bicubic", 10**9, [".onnx"]), ("cropped", 1000, [".data", ".onnx"])]
+)
+def test_the_file_resizes_photographs_as_predict_does(tmp_path, monkeypatch, resizing, most_bytes, files):
+    """A model that is too large for one file gets a second, and the two can be moved together."""
+    monkeypatch.setattr("common.tools.export.MOST_BYTES", most_bytes)
     folder = fitted_folder(tmp_path, resizing)
-    export.main([str(folder)])
-    session, model = onnxruntime.InferenceSession(folder / "model.onnx"), load_model(folder)
+    export.main([str(folder), "--out", str(tmp_path / "first/a.onnx")])
+    moved = (tmp_path / "first").rename(tmp_path / "second")
+    assert sorted(path.suffix for path in moved.iterdir()) == files
+    session, model = onnxruntime.InferenceSession(moved / "a.onnx"), load_model(folder)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     for height, width in (427, 640), (300, 111), (9, 13):
         pixels = load_sample_image("china.jpg")[:height, :width]
@@ -75,12 +80,3 @@ def test_a_file_that_would_resize_in_another_way_is_not_written(tmp_path, monkey
     with pytest.raises(UserError, match="another way"):
         export.main([str(folder)])
     assert not list(folder.glob("*.onnx"))
-
-
-def test_a_model_too_large_for_one_file_gets_a_second(tmp_path, monkeypatch):
-    monkeypatch.setattr("common.tools.export.MOST_BYTES", 1000)
-    export.main([str(fitted_folder(tmp_path)), "--out", str(tmp_path / "first/a.onnx")])
-    moved = (tmp_path / "first").rename(tmp_path / "second")
-    assert sorted(path.suffix for path in moved.iterdir()) == [".data", ".onnx"]
-    pixels = load_sample_image("china.jpg")[None]
-    assert onnxruntime.InferenceSession(moved / "a.onnx").run(["logits"], {"images": pixels})[0].shape == (1, 2)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from common import load_model
 from common.commands import evaluate, predict
 from common.model.hub_net import HubNet
 from common.system.errors import UserError
+
+SHARED_CACHE = os.environ["LANGGUIDE_CACHE"]
 
 
 def label_file(name="list.csv", header="path,label,split,who"):
@@ -136,6 +139,7 @@ def test_classes_of_one_name_are_told_apart_by_their_wordnet_ids(fit_run):
         ("photos --classes class_4", "cannot read: class_4"),
     ],
 )
-def test_a_class_that_has_neither_images_nor_usable_text_is_refused(fit_run, flags, message):
+def test_a_class_that_has_neither_images_nor_usable_text_is_refused(fit_run, monkeypatch, flags, message):
+    monkeypatch.setenv("LANGGUIDE_CACHE", SHARED_CACHE)  # it has the vectors of ImageNet's classes
     with pytest.raises(UserError, match=message):
         fit_run(flags)

@@ -32,14 +32,14 @@ def log_of(run):
         ("da --method borlan --label-ratio 0.5 --pseudo-ce", "gaussian unlabelled pseudo_labels"),
     ],
 )
-def test_the_terms_add_up_to_the_loss_and_held_out_images_are_scored(experiment, blank_figures, command, terms):
+def test_the_terms_add_up_to_the_loss_and_held_out_images_are_scored(experiment, command, terms):
     last = log_of(experiment(f"{command} {TINY} --val-fraction 0.2"))[-1]
     assert sum(last[name] for name in ["cross_entropy", *terms.split()]) == pytest.approx(last["loss"], rel=1e-4)
     assert {"train_accuracy", "val_accuracy"} <= last.keys()
     assert ("pseudo_label_accuracy" in last) == command.startswith("da")
 
 
-def test_the_accuracies_are_those_of_the_batches_and_of_the_held_out_images(experiment, blank_figures, monkeypatch):
+def test_the_accuracies_are_those_of_the_batches_and_of_the_held_out_images(experiment, monkeypatch):
     def step(self, images, labels):
         with self.learner.model.head.register_forward_hook(lambda *given: hits.append(given[2].argmax(1) == labels)):
             take_step(self, images, labels)
@@ -52,7 +52,7 @@ def test_the_accuracies_are_those_of_the_batches_and_of_the_held_out_images(expe
     assert log_of(run)[1]["val_accuracy"] == run.record["metrics"]["accuracy"]
 
 
-def test_a_short_runs_curve_is_near_its_score_and_changes_no_weight(experiment, blank_figures, monkeypatch):
+def test_a_short_runs_curve_is_near_its_score_and_changes_no_weight(experiment, monkeypatch):
     command = "iid --method imlg --imlg one-token --epochs 2 --image-size 8 --limit 400 --val-fraction 0.2"  # dropout
     run = experiment(command)
     assert log_of(run)[1]["val_accuracy"] == pytest.approx(run.record["metrics"]["accuracy"], abs=6)

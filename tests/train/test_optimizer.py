@@ -29,7 +29,7 @@ def test_the_inverse_schedule_is_an_eighth_at_step_50_000():
     assert SCHEDULES["inverse"](50_000, 50_000) == pytest.approx((1 + 15) ** -0.75) == 1 / 8
 
 
-def test_a_run_follows_its_schedule(experiment, blank_figures):
+def test_a_run_follows_its_schedule(experiment):
     run = experiment("iid --epochs 3 --limit 20 --image-size 8 --lr 0.2")
     rates = [json.loads(line)["lr"] for line in (run.folder / "log.jsonl").read_text().splitlines()]
     assert rates == pytest.approx([0.2, 0.15, 0.05])

@@ -76,7 +76,7 @@ class StrictDevice(TorchDispatchMode):
 
 
 @pytest.fixture
-def rehearse(experiment, monkeypatch, blank_figures):
+def rehearse(experiment, monkeypatch):
     """Runs a command on `meta`, and returns how many training steps it took."""
     strict = StrictDevice()
     set_rate = trainer.set_rate
@@ -115,11 +115,17 @@ def rehearse(experiment, monkeypatch, blank_figures):
 
 
 @pytest.mark.parametrize("method", REGISTRY)
-def test_every_script_trains_and_evaluates_off_the_cpu(rehearse, method):
-    trained = ["iid", "shortcut", "cl --tasks 2 --buffer 6 --batch-size 6", "da --label-ratio 0.1 --steps 2"]
-    for script in [*trained, "ood", "texture --alphas 0.5", "pgd --eps 8 --steps 1"]:
-        name, _, own = script.partition(" ")
-        assert (rehearse(f"{name} --method {method} {TINY} {own}") > 1) == (script in trained)
+def test_every_method_trains_off_the_cpu(rehearse, method):
+    """With replayed images, and with unlabelled ones."""
+    assert rehearse(f"cl --method {method} {TINY} --tasks 2 --buffer 6 --batch-size 6") > 1
+    assert rehearse(f"da --method {method} {TINY} --label-ratio 0.1 --steps 2") > 1
+
+
+def test_the_other_scripts_train_and_evaluate_off_the_cpu(rehearse, blank_figures):
+    for script in "iid", "shortcut":
+        assert rehearse(f"{script} --method imlg {TINY}") > 1
+    for script in "ood", "texture --alphas 0.5", "pgd --eps 8 --steps 1":
+        assert rehearse(f"{script} --method imlg {TINY}") == 0
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,41 @@ def test_each_arm_is_tuned_alike_and_then_runs_other_seeds(rows, ran):
     assert rows(verify, claim=CLAIM)["exlg"] == row == rows(report, claim=CLAIM)["exlg"] and len(ran) == count
 
 
+def test_the_search_chooses_the_least_forgetting(rows, ran, monkeypatch):
+    monkeypatch.setattr(exp_iid, "score", lambda run, *_: {"accuracy": 50 + run.args.lr, "forgetting": run.args.lr})
+    rows(verify, "--seeds 1", claim='metric = "forgetting"' + SMALL)
+    assert [run.lr for run in ran if run.method == "baseline" and not run.val_fraction] == [0.1]
+
+
+def test_the_seeds_get_the_tests_flags_and_a_setting_that_the_claim_chose(rows, ran):
+    rows(verify, "--seeds 1", claim=SMALL + 'test = "--fraction 0.5"\nchosen.exlg = { lr = 0.7 }')
+    assert {run.fraction for run in ran if run.val_fraction} == {1}
+    assert [(run.fraction, run.lr) for run in ran if not run.val_fraction] == [(0.5, 0.3), (0.5, 0.7), (0.5, 0.7)]
+
+
+def test_two_classes_get_orthogonal_vectors_and_a_control_may_have_its_own_search(rows, ran):
+    rows(verify, "--seeds 1 --keep-classes 2", claim=SMALL + "tune_controls = true")
+    controls = [(run.text_control, run.seed) for run in ran if run.text_control]
+    assert controls == [("orthogonal", 100), ("orthogonal", 100), ("orthogonal", 0)]
+
+
+def test_a_gain_is_measured_from_the_arm_that_the_claim_names(rows, capsys):
+    rivals = "rivals.good = { grid = { lr = [0.9] } }\nrivals.bad = { grid = { lr = [0.009] } }\n"
+    claim = SMALL.replace("54 }", "54, control_published = 53, grid = { lr = [0.0009] }, against = 'ARM' }") + rivals
+    found = {arm: rows(verify, claim=claim.replace("ARM", arm))["exlg"] for arm in ("baseline", "control", "good")}
+    gains = {arm: float(row["gain"]) for arm, row in found.items()}
+    over_good = 5 + 0.5 / 3 - math.log(1000)
+    assert gains == pytest.approx({"baseline": over_good + math.log(3), "control": 3.1, "good": over_good}, abs=1e-3)
+    assert [row["published"] for row in found.values()] == ["4", "1", ""]
+    assert (found["good"]["verdict"], found["good"]["from_language"]) == (
+        "harm",
+        "False",
+    )  # though it beats its control
+
+    report.main(["mine.toml"])
+    assert f"good +{math.log(3):.2f}" in capsys.readouterr().out
+
+
 def test_a_list_is_one_stage_and_what_it_has_run_is_not_listed_again(rows, ran, capsys):
     Path("mine.toml").write_text(SMALL)
     stages = []
@@ -127,6 +162,16 @@ def test_a_record_counts_only_if_all_its_settings_are_the_arms(rows, ran):
     assert rows(report) == before
     edit_records("*exlg-small-seed2*", lambda record: record["config"].update(momentum=0.5))
     assert rows(report)["exlg"]["seeds"] == "2" and rows(report)["exlg"]["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda record: record["env"].update(trained_by="shortcut"), lambda record: record["changed"].append("noise")],
+)
+def test_a_record_of_another_scripts_model_or_flag_does_not_count(rows, change):
+    rows(verify, "--seeds 1")
+    edit_records("*exlg-small-seed0*", change)
+    assert rows(report)["exlg"]["seeds"] == "0"
 
 
 def test_a_record_of_other_images_or_a_corrected_result_runs_again(rows, ran):

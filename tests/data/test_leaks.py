@@ -2,15 +2,19 @@
 
 import shutil
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from common.commands import evaluate
 from common.data import load
-from common.data.splits import held_out, held_out_of_domains, part_of
+from common.data.images import from_pixels
+from common.data.leaks import Learned, is_learned, split_off, without_leak
+from common.data.splits import at_most, held_out, held_out_of_domains, part_of
 from common.system.errors import UserError
 from common.tools.fit.scores import folds_of
 
@@ -61,6 +65,43 @@ def test_one_copy_moves_one_image_and_leaves_the_rest_of_the_split():
     after = load("d", Path())
     assert len(set(before.test.names) ^ set(after.test.names)) == 1
     assert (copied in after.test.paths) == (replaced in after.test.paths)
+
+
+def with_units(labels, units):
+    pixels = np.random.default_rng(0).integers(0, 256, (len(labels), 3, 8, 8), np.uint8)
+    return replace(from_pixels(pixels, labels), units=torch.tensor(units), unit_names=list("abcdefghij"))
+
+
+def test_a_limit_keeps_the_shares_of_the_classes():
+    images = with_units([0] * 30 + [1] * 10, [0] * 40)
+    assert at_most(images, 8).labels.bincount().tolist() == [6, 2]
+
+
+def test_a_class_with_one_unit_is_never_held_out():
+    images = with_units([0, 0, 1, 1, 1, 1], [0, 0, 1, 1, 2, 2])
+    assert images.labels[split_off(images, 0.5)].tolist() == [1, 1]
+
+
+def test_a_split_that_whole_units_would_spoil_is_drawn_again():
+    images = with_units([0] * 20, sorted([0, 1, 2, 3] * 5))
+    first_of_each = torch.arange(20) % 5 == 0
+    chosen = without_leak(first_of_each, images.labels, images, 0.25)
+    assert chosen.sum() == 5 and len(images.units[chosen].unique()) == 1
+
+
+def test_one_learned_image_rules_out_its_whole_unit():
+    images = with_units([0, 0, 1, 1], [0, 0, 1, 1])
+    assert is_learned(images, Learned(images.hashes[:1], [])).tolist() == [True, True, False, False]
+
+
+def test_a_model_is_tested_again_on_other_images_of_the_same_number(experiment):
+    write("d/train", range(4))
+    write("d/test", range(4, 6))
+    model = experiment(f"iid --dataset d {TINY}").folder
+    first = experiment("pgd --dataset d --eps 1 --steps 1 --model", model)
+    shutil.rmtree("d/test")
+    write("d/test", range(6, 8))
+    assert experiment("pgd --dataset d --eps 1 --steps 1 --model", model).folder != first.folder
 
 
 def test_a_picture_in_two_domains_is_on_one_side_in_both():

@@ -52,6 +52,13 @@ def test_the_accuracies_are_those_of_the_batches_and_of_the_held_out_images(expe
     assert log_of(run)[1]["val_accuracy"] == run.record["metrics"]["accuracy"]
 
 
+def test_the_log_scores_a_sample_and_the_result_all_held_out_images(experiment, monkeypatch):
+    monkeypatch.setattr("common.scoring.LOGGED_IMAGES", 10)
+    run = experiment("iid --epochs 1 --image-size 8 --limit 97 --val-fraction 0.2")
+    assert log_of(run)[0]["val_accuracy"] == pytest.approx(round(log_of(run)[0]["val_accuracy"], -1))
+    assert run.record["config"]["test_images"] == 97
+
+
 def test_a_short_runs_curve_is_near_its_score_and_changes_no_weight(experiment, monkeypatch):
     command = "iid --method imlg --imlg one-token --epochs 2 --image-size 8 --limit 400 --val-fraction 0.2"  # dropout
     run = experiment(command)

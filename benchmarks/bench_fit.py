@@ -25,8 +25,11 @@ from common.tools.fit.settings import BACKBONE
 from common.train.features import features_of
 
 ROOT = Path(__file__).parents[1]
-ROUNDS, IMAGES = 3, 64
-CLASSES, EACH, SIDE = 1000, 100, 16  # one patch an image keeps the first run short, and the features as wide
+ROUNDS = 3
+IMAGES = 64
+CLASSES = 1000
+EACH = 100
+SIDE = 16  # one patch an image keeps the first run short, and the features as wide
 
 
 @torch.no_grad()
@@ -35,7 +38,8 @@ def feature_speed(photos: Images, device: torch.device, precision: torch.dtype) 
     from transformers import AutoModel
 
     model = frozen_model(BACKBONE, 224, ["", ""]).to(device)
-    bare, batch = AutoModel.from_pretrained(BACKBONE).vision_model.to(device), torch.rand(8, 3, 224, 224, device=device)
+    bare = AutoModel.from_pretrained(BACKBONE).vision_model.to(device)
+    batch = torch.rand(8, 3, 224, 224, device=device)
     times = []
     for rows in torch.arange(ROUNDS * IMAGES).split(IMAGES):
         start = time.perf_counter()
@@ -50,7 +54,8 @@ def feature_speed(photos: Images, device: torch.device, precision: torch.dtype) 
 
 def large_fit(scratch: Path) -> dict[str, dict[str, float]]:
     """Seconds and peak memory of the command, with nothing cached and then with its features cached."""
-    draw, found = np.random.default_rng(0), {}
+    draw = np.random.default_rng(0)
+    found = {}
     for label in range(CLASSES):
         (folder := scratch / f"images/kind {label} of thing").mkdir(parents=True)
         pixels = draw.integers(128, size=(SIDE, SIDE, 3)) + draw.integers(128, size=(EACH, SIDE, SIDE, 3))
@@ -68,7 +73,8 @@ def large_fit(scratch: Path) -> dict[str, dict[str, float]]:
 def main() -> None:
     parser = Parser(__doc__)
     parser.add_argument("photos", type=Path, metavar="PHOTOS", help=f"a folder of {ROUNDS * IMAGES} images or more")
-    photos, device = load_unlabelled(parser.parse_args().photos, False), choose_device(None)
+    photos = load_unlabelled(parser.parse_args().photos, False)
+    device = choose_device(None)
     precision = choose_precision("auto", device)
     record = {"format": 1, "env": environment(device) | {"precision": precision_name(precision)}}
     with tempfile.TemporaryDirectory() as scratch:

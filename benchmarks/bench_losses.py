@@ -135,7 +135,9 @@ def linear_alignment(x: Tensor, labels: Tensor, gram: Tensor) -> Tensor:
     x = x.float()
     sums = x.new_zeros(len(gram), x.shape[1]).index_add(0, labels, x)
     counts = x.new_zeros(len(gram)).index_add(0, labels, x.new_ones(len(x)))
-    gg, tt, gt = (x @ (x.T @ x) * x).sum(1), (gram.square() @ counts)[labels], ((gram @ sums)[labels] * x).sum(1)
+    gg = (x @ (x.T @ x) * x).sum(1)
+    tt = (gram.square() @ counts)[labels]
+    gt = ((gram @ sums)[labels] * x).sum(1)
     return 2 * (1 - gt * (gg * tt).rsqrt()).mean() / len(x)
 
 
@@ -187,7 +189,8 @@ def peak_rate(device: torch.device) -> float:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(threads) as pool:
         command = [*build.find_compiler(), "-std=c++20", "-shared", "-fPIC", *build.cpu_flags(), f"-I{build.SOURCES}"]
         subprocess.run([*command, "-xc++", "-", "-o", f"{folder}/peak.so"], input=PEAK_LOOP, text=True, check=True)
-        loop, counts = ctypes.CDLL(f"{folder}/peak.so").loop, [5_000_000] * threads
+        loop = ctypes.CDLL(f"{folder}/peak.so").loop
+        counts = [5_000_000] * threads
 
         def step() -> int:
             return sum(map(operator.mul, pool.map(loop, counts), counts))
@@ -243,7 +246,8 @@ def with_backward(loss: Loss, x: Tensor) -> Callable[[], tuple[Tensor, Any]]:
     def step() -> tuple[Tensor, Any]:
         value = loss(x)
         value.backward()
-        gradient, x.grad = x.grad, None
+        gradient = x.grad
+        x.grad = None
         return value.detach(), gradient
 
     return step
@@ -262,7 +266,8 @@ def bare_products(case: Case, x: Tensor, table: Tensor) -> Step:
 
 def captured(step: Step) -> Step:
     """The step as a CUDA graph, which removes the cost of Python and of launching."""
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(3):
@@ -303,7 +308,8 @@ def time_steps(steps: dict[str, Step], device: torch.device, seconds: float) -> 
     slow = [name for name in steps if once[name] > 1]
     for name in slow:
         samples[name].append(burst(steps[name], 1, device))
-    rounds, end = 0, time.perf_counter() + seconds
+    rounds = 0
+    end = time.perf_counter() + seconds
     while time.perf_counter() < end or rounds < 5:
         rounds += 1
         for name, step in steps.items():
@@ -370,11 +376,16 @@ def measure_training(device: torch.device, seconds: float) -> Record:
     name = "resnet18" if device.type == "cuda" else "resnet18-quarter"
     note(f"a training step of {name}")
     backbone = build_backbone(name, image_size=32, pretrained=False)
-    classifier, projector = nn.Linear(backbone.width, 100), nn.Linear(backbone.width, 1024)
+    classifier = nn.Linear(backbone.width, 100)
+    projector = nn.Linear(backbone.width, 1024)
     optimizer = torch.optim.SGD(nn.ModuleList([backbone, classifier, projector]).to(device).parameters(), lr=1e-3)
-    images, labels = torch.rand(128, 3, 32, 32, device=device), torch.randint(100, (128,), device=device)
-    text, (mean, var) = class_text(100).to(device), gaussians(100, 1024, device)
-    fused, gram, table = LanguageLoss(text, mean, var, "fused"), text @ text.T, torch.cat([mean, var], 1)
+    images = torch.rand(128, 3, 32, 32, device=device)
+    labels = torch.randint(100, (128,), device=device)
+    text = class_text(100).to(device)
+    (mean, var) = gaussians(100, 1024, device)
+    fused = LanguageLoss(text, mean, var, "fused")
+    gram = text @ text.T
+    table = torch.cat([mean, var], 1)
 
     def step_with(text_losses: Callable[[Tensor, Tensor], tuple[Tensor, ...]]) -> Step:
         def step() -> None:
@@ -419,7 +430,8 @@ def main() -> None:
         torch.set_float32_matmul_precision("high")  # tensor cores for every contender
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start and stop
     torch.manual_seed(0)
-    device, seconds = torch.device(args.device), 0.5 if args.quick else 1.5
+    device = torch.device(args.device)
+    seconds = 0.5 if args.quick else 1.5
     for case in QUICK_CASES:
         if case.loss == "alignment":
             class_text(case.classes)  # with no network and an empty cache, fail before any timing

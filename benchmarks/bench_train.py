@@ -1,10 +1,11 @@
 """Training speed in images a second: each method's loop, a conventional loop, and the bare backbone as the floor.
 
-    python benchmarks/bench_train.py [--device cuda] [--precision float32] [--cuda-graph] [--compile]
+    python benchmarks/bench_train.py [--device cuda] [--full-width] [--precision float32] [--cuda-graph] [--compile]
 
-A CPU runs the `small` recipe and a GPU the `paper` one, both for CIFAR-10, on random images. The project's epochs are
-those of exp_iid.py's loop after its first, with augmentation, logging and checkpoints. A shared CPU's speed drifts by
-more than the loop costs, so there each step is paired with a step of the floor. The record is saved after each loop.
+A GPU runs the `paper` recipe, as does a CPU with --full-width. Otherwise a CPU runs the `small` one. Both are
+CIFAR-10's, on random images. The project's epochs are those of exp_iid.py's loop after its first, with augmentation,
+logging and checkpoints. A shared CPU's speed drifts by more than the loop costs, so there each step is paired with a
+step of the floor. The record is saved after each loop.
 """
 
 import argparse
@@ -54,6 +55,7 @@ Loop = Callable[[Work], None]  # trains, and calls its argument before each step
 def parse() -> argparse.Namespace:
     parser = Parser(__doc__)
     parser.add_argument("--device")
+    parser.add_argument("--full-width", action="store_true", help="the paper's ResNet-18 and batch on a CPU too")
     parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="of the project's loop and the floor")
     parser.add_argument("--cuda-graph", action="store_true", help="for the project's loop; the floor stays eager")
     parser.add_argument("--compile", action="store_true", help="for the project's loop; the floor stays eager")
@@ -98,7 +100,8 @@ def floor(args: Settings, data: Dataset, device: torch.device) -> Work:
 
 class PerImage(torch.utils.data.Dataset):
     def __init__(self, data: Dataset) -> None:
-        self.pixels, self.labels = data.train.items.transpose(0, 2, 3, 1).copy(), data.train.labels.tolist()
+        self.pixels = data.train.items.transpose(0, 2, 3, 1).copy()
+        self.labels = data.train.labels.tolist()
         steps = transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), transforms.ToTensor()
         self.transform = transforms.Compose([*steps, transforms.Normalize([0.5] * 3, [0.25] * 3)])
 
@@ -113,7 +116,8 @@ def conventional(args: Any, data: Dataset, device: torch.device, before_step: Wo
     """ExLG with a DataLoader, PIL transforms, float32, and the language model run on every batch's sentences."""
     from sentence_transformers import SentenceTransformer
 
-    lm, texts = SentenceTransformer(resolve_lm(args.lm), device=str(device)), sentences(args, data)
+    lm = SentenceTransformer(resolve_lm(args.lm), device=str(device))
+    texts = sentences(args, data)
     model: Any = Learner(args, data).model.to(device, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     optimizer = torch.optim.SGD(model.parameters(), args.lr, momentum=0.9, weight_decay=5e-4)
     workers = min(8, torch.get_num_threads())
@@ -139,7 +143,8 @@ def beside_floor(loop: Loop, floor_step: Work, steps: int, epochs: int, device: 
     """For each epoch after the first: its seconds, and those of as many steps of the floor."""
     every = steps if device.type == "cuda" else 1  # timing single steps would drain a GPU's queue
     seconds: list[list[float]] = []
-    taken, resumed = 0, 0.0
+    taken = 0
+    resumed = 0.0
 
     def now() -> float:
         if device.type == "cuda":
@@ -182,27 +187,34 @@ def speed_lines(seconds: dict[str, list[list[float]]], count: int) -> list[str]:
 
 def main() -> None:
     options = parse()
-    device, rng = choose_device(options.device), np.random.default_rng(0)
+    device = choose_device(options.device)
+    rng = np.random.default_rng(0)
     count = 640 if device.type == "cpu" else 12_800 if options.quick else 49_920
     images = from_pixels(rng.integers(256, size=(count, 3, 32, 32), dtype=np.uint8), rng.integers(10, size=count))
-    data, epochs = Dataset(CLASSES, images, images, "random", name="cifar10"), 2 if options.quick else 5
-    switches = [flag_name(name) for name in ("cuda_graph", "compile", "quick") if getattr(options, name)]
+    data = Dataset(CLASSES, images, images, "random", name="cifar10")
+    epochs = 2 if options.quick else 5
+    switches = [flag_name(name) for name in ("full_width", "cuda_graph", "compile", "quick") if getattr(options, name)]
+    preset = "paper" if device.type == "cuda" or options.full_width else "small"
 
     def settings(method: str) -> Settings:
         flags = exp_iid.parse(["--method", method, "--dataset", "cifar10", "--lr", "0.001"])
-        flags = replaced(flags, preset="paper" if device.type == "cuda" else "small", epochs=epochs + 2)
+        flags = replaced(flags, preset=preset, epochs=epochs + 2)
         flags = replaced(flags, device=options.device, precision=options.precision)
         flags = replaced(flags, cuda_graph=options.cuda_graph, compile=options.compile)
         return exp_iid.settings_for(replaced(flags, concept_lm="minilm"), data, exp_iid.Classification)
 
     methods = ["baseline", "exlg"] if options.quick else ["baseline", "exlg", "imlg", "borlan", "exlg+borlan"]
-    args, precision = settings("baseline"), precision_name(choose_precision(options.precision, device))
+    args = settings("baseline")
+    precision = precision_name(choose_precision(options.precision, device))
     loops = {method: partial(project, settings(method), data, device) for method in methods}
     variant = "-compiled" if options.compile else "-graph" if options.cuda_graph else ""
     if not variant:
         loops["conventional exlg"] = partial(conventional, args, data, device)
-    env, floor_step, seconds = environment(device) | {"precision": precision}, floor(args, data, device), {}
-    stem = options.out / f"train-{device.type}{variant}"
+    env = environment(device) | {"precision": precision}
+    floor_step = floor(args, data, device)
+    seconds = {}
+    width = f"-full-width-{precision}" if options.full_width else ""
+    stem = options.out / f"train-{device.type}{width}{variant}"
     about = (
         f"- `{' '.join(['python benchmarks/bench_train.py', *switches])}` on {env['hardware']}, {env['threads']} "
         f"threads, torch {env['torch']}, {precision}: {args.backbone}, batch {args.batch_size}, {epochs} epochs of "

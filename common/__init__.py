@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .system.errors import UserError
+
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ __all__ = [
     "AlignmentLoss",
     "GaussianTextLoss",
     "LanguageLoss",
+    "UserError",
     "bridge_classifier",
     "concept_gaussians",
     "embed_descriptions",

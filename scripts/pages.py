@@ -33,7 +33,7 @@ from common.system.errors import run_command
 from common.system.files import atomic
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = ["README.md", "docs/results.md", "results/README.md"]
+PAGES = ["docs/results.md", "results/README.md"]
 COST_ROW = r"(?<=\| )`(\w+\.sh)`( \|[^|\n]*){4}(?= \|)"  # the script, and its four numbers
 OTHER_METRICS = {"worst_group": 2, "near_misses": 2, "cka": 3}  # with their digits
 
@@ -45,10 +45,6 @@ def markdown(header: list[str], rows: list[list[Any]], left: int) -> str:
 def verdict_table(plans: list[Plan]) -> str:
     rows = [row for plan in plans for row in verdict_rows(plan)]
     return f"{markdown(HEADER, rows, 3)}\n\n{coverage(comparisons(plans))}"
-
-
-def cell_table(rows: list[list[str]], columns: list[str]) -> str:
-    return markdown(columns, [[row[cells.HEADER.index(name)] for name in columns] for row in rows], len(columns))
 
 
 def arm_table(plan: Plan) -> str:
@@ -172,8 +168,7 @@ def result_pages(papers: list[Plan], ours: list[Plan]) -> dict[Path, str]:
     blocks = {
         "papers": verdict_table(papers),
         "ours": verdict_table(ours),
-        "cells": cell_table(ledger, cells.HEADER),
-        "short_cells": cell_table(ledger, ["cell", "published", "measured", "seeds", "verdict"]),
+        "cells": markdown(cells.HEADER, ledger, len(cells.HEADER)),
         "self_test": self_test(),
         "arms": "\n\n".join(map(section, with_runs)),
     }

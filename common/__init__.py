@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .system.errors import UserError
+from .system.errors import UserError as UserError
 
 __version__ = "0.3.0"
 
@@ -29,7 +29,6 @@ __all__ = [
     "AlignmentLoss",
     "GaussianTextLoss",
     "LanguageLoss",
-    "UserError",
     "bridge_classifier",
     "concept_gaussians",
     "embed_descriptions",

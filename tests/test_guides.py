@@ -144,7 +144,9 @@ def test_a_new_experiment_gets_a_verdict_and_its_noisy_seeds_are_pooled(tmp_path
     short = "--epochs 1 --limit 40 --image-size 8"
     one_setting = "baseline = { grid = { lr = [0.1] } }\nwiden = false\n"
     (tmp_path / "noise.toml").write_text(one_setting + blocks(page, "toml")[0])
-    commands = try_it.replace("0.2", f"0.2 {short}") + f"{verify.strip()} {short} --seeds 2 --format csv > verdicts.csv"
+    commands = (
+        try_it.splitlines()[0] + f" {short}\n" + f"{verify.strip()} {short} --seeds 2 --format csv > verdicts.csv"
+    )
     shell(commands.replace("langguide", "python -m common"), tmp_path)
     rows = list(csv.DictReader((tmp_path / "verdicts.csv").read_text().splitlines()))
     assert [(row["arm"], row["seeds"]) for row in rows] == [("exlg", "2"), ("label smoothing", "2")]

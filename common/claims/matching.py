@@ -20,6 +20,7 @@ class Wanted(NamedTuple):
     values: dict[str, Any]
     moved: set[str]  # the settings that its flags move, and that its run reads
     at_old_value: set[str]  # those of them that a key leaves out, such as --lambda-u 0
+    left_to_script: set[str]  # settings with no value, which the script works out from the data, such as `tasks`
 
 
 def wanted_of(script: str, args: Settings, data: Dataset) -> Wanted:
@@ -35,7 +36,10 @@ def wanted_of(script: str, args: Settings, data: Dataset) -> Wanted:
     if not data.classes:
         values.pop("text_hash", None)
     at_old = {name for name, setting in declared.items() if values[name] == setting.metadata.get("old", MISSING)}
-    return Wanted(values | {"dataset": data.name, "experiment": experiment_of(script)}, moved, moved & at_old)
+    values |= {"dataset": data.name, "experiment": experiment_of(script)}
+    shared = {*fields_of(Settings), *borrowable()} - {"epochs"}
+    left_to_script = {name for name, value in values.items() if not value} - shared - moved
+    return Wanted(values, moved, moved & at_old, left_to_script)
 
 
 def is_same(name: str, stored: Any, value: Any) -> bool:
@@ -51,12 +55,11 @@ def is_run_of(group: Group, wanted: Wanted) -> bool:
     stored = group.settings
     if "trained_by" in stored or not set(group.changed) <= wanted.values.keys():
         return False
-    shared = {*fields_of(Settings), *borrowable()} - {"epochs"}
     for name, value in wanted.values.items():
         is_moved = name in wanted.moved
         was_moved = name in group.changed
         if name in stored:
-            is_left_to_script = name not in shared and not (value or is_moved or was_moved)  # such as `tasks`
+            is_left_to_script = name in wanted.left_to_script and not was_moved
             if not (is_left_to_script or is_same(name, stored[name], value)):
                 return False
         elif is_moved != was_moved and name not in wanted.at_old_value:

@@ -22,7 +22,7 @@ from common.system import devices
 from common.train import trainer
 
 aten = torch.ops.aten
-TINY = "--epochs 1 --limit 24 --image-size 8 --batch-size 8"
+TINY = "--epochs 1 --limit 16 --image-size 8 --batch-size 8"
 COPIES = aten._to_copy, aten.copy_
 INDEXING = aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_
 SHAPED_BY_VALUES = aten.nonzero, aten.masked_select, aten._unique2, aten.bincount

@@ -23,7 +23,7 @@ from torch import Tensor
 from common.data import NAMES, Dataset, Images, concat, dataset_from, name_key
 from common.data.augment import augment
 from common.data.leaks import Learned, is_learned, unlearned
-from common.data.splits import at_most, class_size, held_out, listed, rank_in_class, sample_of
+from common.data.splits import at_most, class_size, held_out, listed, rank_in_class
 from common.flags.parser import as_baseline, experiment_parser
 from common.flags.recipes import Recipe, settings_from
 from common.losses import IGNORE
@@ -192,9 +192,7 @@ def without_labels(images: Images) -> Images:
 
 def blind_sample(images: Images, limit: int) -> Images:
     """At most `limit` of the images, chosen without a look at their labels."""
-    if 0 < limit < len(images):
-        note(f"using {limit:,} of {len(images):,} unlabelled images: --limit 0 uses them all")
-    return images.take(sample_of(torch.zeros_like(images.labels), limit))
+    return at_most(images, limit, strata=torch.zeros_like(images.labels))
 
 
 def domain_named(data: Dataset, name: str, flag: str) -> str:

@@ -382,7 +382,7 @@ def measure_training(device: torch.device, seconds: float) -> Record:
     images = torch.rand(128, 3, 32, 32, device=device)
     labels = torch.randint(100, (128,), device=device)
     text = class_text(100).to(device)
-    (mean, var) = gaussians(100, 1024, device)
+    mean, var = gaussians(100, 1024, device)
     fused = LanguageLoss(text, mean, var, "fused")
     gram = text @ text.T
     table = torch.cat([mean, var], 1)

@@ -23,7 +23,7 @@ def tip_adapter(known: Tensor, labels: Tensor, text: Tensor, tested: Tensor, alp
 
 def gda(known: Tensor, labels: Tensor, text: Tensor, tested: Tensor, alpha: float) -> Tensor:
     """Wang et al. (2024): Gaussians with one shrunk covariance. One image a class leaves only the total covariance."""
-    (count, width) = known.shape
+    count, width = known.shape
     members = F.one_hot(labels).float()
     means = members.T @ known / members.sum(0)[:, None]
     covariance = (known - means[labels] if count > len(means) else known).T.cov()

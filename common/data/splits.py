@@ -43,12 +43,12 @@ def sample_of(labels: Tensor, limit: int) -> Tensor:
     return place.argsort(stable=True)[:limit].sort().values
 
 
-def at_most(images: Images, limit: int) -> Images:
-    """What `--limit` keeps."""
+def at_most(images: Images, limit: int, strata: Tensor | None = None) -> Images:
+    """What `--limit` keeps: an equal share of each stratum, by default of each class."""
     if not 0 < limit < len(images):
         return images
     note(f"using {limit:,} of {len(images):,} images: --limit 0 uses them all")
-    return images.take(sample_of(images.labels, limit))
+    return images.take(sample_of(images.labels if strata is None else strata, limit))
 
 
 def with_fewer_classes(data: Dataset, count: int) -> Dataset:

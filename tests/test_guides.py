@@ -80,7 +80,8 @@ def test_own_images(installed, jobs_in_process, tmp_path, monkeypatch, capsys):
         if name == "fit":
             monkeypatch.setenv("RUN", printed["fit"].split()[-1])
     assert list(printed) == ["inspect", "fit", "describe", "evaluate", "predict", "export", "compare"]
-    assert printed["compare"].count("beyond noise") == 2 and "fit, no text" in printed["compare"]
+    assert printed["compare"].count("beyond noise") == 2
+    assert "exlg, shuffled text" in printed["compare"] and "fit, no text" in printed["compare"]
     assert sum(path.stat().st_size for path in tmp_path.glob("runs/**/*")) < 60e6
     assert len(list(tmp_path.glob("runs/fit/*/evaluation-paintings/index.html"))) == 1
 
@@ -144,9 +145,7 @@ def test_a_new_experiment_gets_a_verdict_and_its_noisy_seeds_are_pooled(tmp_path
     short = "--epochs 1 --limit 40 --image-size 8"
     one_setting = "baseline = { grid = { lr = [0.1] } }\nwiden = false\n"
     (tmp_path / "noise.toml").write_text(one_setting + blocks(page, "toml")[0])
-    commands = (
-        try_it.splitlines()[0] + f" {short}\n" + f"{verify.strip()} {short} --seeds 2 --format csv > verdicts.csv"
-    )
+    commands = try_it.replace("0.2", f"0.2 {short}") + f"{verify.strip()} {short} --seeds 2 --format csv > verdicts.csv"
     shell(commands.replace("langguide", "python -m common"), tmp_path)
     rows = list(csv.DictReader((tmp_path / "verdicts.csv").read_text().splitlines()))
     assert [(row["arm"], row["seeds"]) for row in rows] == [("exlg", "2"), ("label smoothing", "2")]

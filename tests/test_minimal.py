@@ -48,10 +48,9 @@ def test_from_the_same_weights_and_batches_its_losses_are_the_scripts(
     assert len(losses) == 4 and minimal.train(model, batches) == pytest.approx(losses, rel=2e-3)
 
 
-def test_it_runs_from_its_flags_to_an_accuracy(minimal, monkeypatch, capsys):
-    monkeypatch.setitem(minimal.main.__globals__, "EPOCHS", 2)
+def test_it_learns_digits(minimal, capsys):
     minimal.main(["--method", "imlg"])
-    assert float(capsys.readouterr().out.split()[-1].rstrip("%")) > 20
+    assert float(capsys.readouterr().out.split()[-1].rstrip("%")) > 90
 
 
 def test_it_uses_only_public_names():

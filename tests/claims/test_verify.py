@@ -130,10 +130,8 @@ def test_a_gain_is_measured_from_the_arm_that_the_claim_names(rows, capsys):
     over_good = 5 + 0.5 / 3 - math.log(1000)
     assert gains == pytest.approx({"baseline": over_good + math.log(3), "control": 3.1, "good": over_good}, abs=1e-3)
     assert [row["published"] for row in found.values()] == ["4", "1", ""]
-    assert (found["good"]["verdict"], found["good"]["from_language"]) == (
-        "harm",
-        "False",
-    )  # though it beats its control
+    assert found["good"]["verdict"] == "harm"
+    assert found["good"]["from_language"] == "False"  # though it beats its control
 
     report.main(["mine.toml"])
     assert f"good +{math.log(3):.2f}" in capsys.readouterr().out

@@ -75,7 +75,7 @@ stage_op() {
 import torch
 from common import AlignmentLoss
 print(AlignmentLoss(torch.eye(2, device='$device'), backend='fused').backend)"
-  step tests 240 "${pytest[@]}" tests/losses/test_{cuda_device,losses,losses_module}.py -k "$device"
+  step tests 240 "${pytest[@]}" -n 4 tests/losses/test_{cuda_device,losses,losses_module}.py -k "$device"
   if [[ $device == cpu ]]; then return; fi
   for tool in memcheck racecheck; do
     # Without torch's caching, each tensor is an allocation of its own, whose bounds the sanitizer knows.

@@ -19,18 +19,18 @@ from common.claims.reporting import (
     dataset_of,
     plans_of,
     remarks_on,
-    scale_text,
     verdict_rows,
 )
-from common.claims.spec import BUILT_IN, built_in, claim_of, read_file
-from common.claims.verdict import LEAST_SEEDS, control_outcome, difference, findings_of
+from common.claims.spec import BUILT_IN, Claim, built_in, claim_of, read_file
+from common.claims.verdict import control_outcome, difference
 from common.report import cells
 from common.report.formats import escaped, table_text
 from common.report.groups import Scores, read_groups, spread
-from common.report.plots import COLOURS, OTHER_COLOURS, figure, printed
-from common.report.stats import Difference, coverage, paired
+from common.report.stats import coverage, paired
 from common.system.errors import run_command
 from common.system.files import atomic
+
+from .verdict_figure import draw_verdicts
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ["docs/results.md", "results/README.md"]
@@ -42,9 +42,16 @@ def markdown(header: list[str], rows: list[list[Any]], left: int) -> str:
     return table_text(header, rows, "markdown", left)
 
 
+def command_of(claim: Claim) -> str:
+    """What makes the claim's records. The scaled Cars runs need a label file, which a script writes."""
+    program = "scripts/claim.sh" if claim.name == "cars" and claim.scale != "paper" else "langguide verify"
+    return f"{program} {claim.name} --scale {claim.scale}"
+
+
 def verdict_table(plans: list[Plan]) -> str:
-    rows = [row for plan in plans for row in verdict_rows(plan)]
-    return f"{markdown(HEADER, rows, 3)}\n\n{coverage(comparisons(plans))}"
+    rows = [[*row, f"`{command_of(plan.claim)}`"] for plan in plans for row in verdict_rows(plan)]
+    table = markdown([*HEADER, "command"], rows, 3).replace("\\`", "`")  # the commands are set as code
+    return f"{table}\n\n{coverage(comparisons(plans))}"
 
 
 def arm_table(plan: Plan) -> str:
@@ -79,7 +86,7 @@ def section(plan: Plan) -> str:
     facts = "; ".join(filter(None, [claim.about, images, cells.hardware_of(groups)]))
     parts = [
         f"## {claim.title}, scale `{claim.scale}`",
-        f"`langguide verify {claim.name} --scale {claim.scale}`: {escaped(facts, 'markdown')}.",
+        f"`{command_of(claim)}`: {escaped(facts, 'markdown')}.",
         arm_table(plan),
         difference_table(plan, claim.metric),
         difference_table(plan, "near_misses"),
@@ -102,42 +109,6 @@ def self_test() -> str:
         ["the baseline, against its own seeds 0 to 4", paired(new_seeds("baseline"), outcomes["baseline"].scores)],
     ]
     return markdown(["seeds 5 to 9 of", "gain"], rows, 1)
-
-
-def draw_gain(axes: Any, gain: Difference, place: int, colour: str) -> None:
-    has_interval = gain.seeds >= LEAST_SEEDS
-    if has_interval:
-        axes.plot([gain.low, gain.high], [place, place], color=colour)
-    axes.plot(gain.mean, place, "o", color=colour, mfc=colour if has_interval else "white", ms=4)
-
-
-def draw_verdicts(plans: list[Plan], path: Path) -> None:
-    """Each measured gain and its interval, beside the gain over its control, and the published one."""
-    rows = []
-    for plan in plans:
-        for finding in findings_of(plan):
-            if finding.gain and finding.outcome.arm.role == "method":
-                method, _, variant = finding.outcome.arm.name.partition(", ")
-                name = ", ".join(filter(None, [printed(method), variant]))
-                rows.append((f"{name}\n{plan.claim.title} ({scale_text(plan.claim)})", finding))
-    with figure(path, 9, 1.3 + 0.36 * len(rows)) as drawing:
-        first, second = drawing.subplots(1, 2, sharey=True, width_ratios=[3, 2])
-        for place, (label, finding) in enumerate(rows):
-            for axes, gain in (first, finding.gain), (second, finding.over_control):
-                if gain:
-                    draw_gain(axes, gain, place, COLOURS.get(re.split("[,\n]", label)[0], OTHER_COLOURS[0]))
-        first.plot([], [], "o-", color="grey", ms=4, label="measured, with its 95% interval")
-        if any(finding.gain and finding.gain.seeds < LEAST_SEEDS for _, finding in rows):
-            first.plot([], [], "o", color="grey", mfc="white", ms=4, label="under three seeds")
-        if published := [(each.published, place) for place, (_, each) in enumerate(rows) if each.published]:
-            first.plot(*zip(*published), "x", color="black", ms=5, label="published")
-        for axes, title in (first, "Gain over the baseline"), (second, "Gain over its control"):
-            axes.axvline(0, color="grey", linewidth=0.8)
-            axes.grid(axis="y", color="0.93")
-            axes.set(title=title, xlabel="points of accuracy")
-        first.set_yticks(range(len(rows)), [label for label, _ in rows], fontsize=8)
-        first.set_ylim(len(rows) - 0.5, -0.5)
-        drawing.legend(loc="outside lower center", ncols=3, frameon=False)
 
 
 def cost_cells(row: re.Match) -> str:

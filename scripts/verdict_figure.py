@@ -8,7 +8,7 @@ from common.claims.verdict import LEAST_SEEDS, Finding, findings_of
 from common.report.plots import COLOURS, OTHER_COLOURS, figure, printed
 from common.report.stats import Difference
 
-FARTHEST = 16  # points. A larger published gain is written at the edge, so that the others stay readable
+FARTHEST = 22  # points. A larger published gain is written at the edge, so that the others stay readable
 
 
 def with_intervals(plan: Plan) -> list[Finding]:
@@ -37,7 +37,7 @@ def draw_gain(axes: Any, gain: Difference, row: int, colour: str) -> None:
 def draw_published(axes: Any, gain: float, row: int) -> None:
     if gain > FARTHEST:
         axes.plot(FARTHEST, row, ">", color="black", ms=4)
-        axes.text(FARTHEST - 0.5, row, f"{gain:+.1f}", ha="right", va="center", fontsize=8)
+        axes.text(FARTHEST - 1, row, f"{gain:+.1f}", ha="right", va="center", fontsize=8)
     else:
         axes.plot(gain, row, "x", color="black", ms=5)
 

@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from pathlib import Path
 from statistics import mean
 from typing import Any
 
@@ -32,16 +33,24 @@ def dataset_of(claim: Claim, read: bool) -> Dataset:
 
 def plans_of(tables: dict[str, Table], groups: list[Group]) -> list[Plan]:
     """A plan for each claim, at each scale that has runs, or else at its first scale."""
-    plans = []
+    plans: list[Plan] = []
     for name, table in tables.items():
-        at_scales = [with_other_methods(name, table, scale, groups) for scale in scales_of(table)]
+        shown = {folder for plan in plans for outcome in plan.outcomes.values() for folder in folders_of(outcome)}
+        at_scales = [with_other_methods(name, table, scale, groups, shown) for scale in scales_of(table)]
         with_runs = [plan for plan in at_scales if any(finding.gain for finding in findings_of(plan))]
         plans += with_runs or at_scales[:1]
     return plans
 
 
-def with_other_methods(name: str, table: Table, scale: str, groups: list[Group]) -> Plan:
-    """The claim's plan, with an arm for each other method that `verify --methods` has tested on it."""
+def folders_of(outcome: Outcome) -> set[Path]:
+    return set(outcome.group.folders.values()) if outcome.group else set()
+
+
+def with_other_methods(name: str, table: Table, scale: str, groups: list[Group], shown: set[Path]) -> Plan:
+    """The claim's plan, with an arm for each other method that `verify --methods` has tested on it.
+
+    Claims can share runs, so a method whose runs are all `shown` under an earlier claim gets no arm.
+    """
     claim = claim_of(name, table, scale)
     data = dataset_of(claim, read=False)
     plan = plan_of(claim, groups, data)
@@ -54,7 +63,8 @@ def with_other_methods(name: str, table: Table, scale: str, groups: list[Group])
     tested = []
     for method in sorted(methods & REGISTRY.keys() - named):
         with suppress(UserError):  # it may not run under this claim's flags
-            if plan_of(claim_of(name, table, scale, [method]), groups, data).outcomes[method].scores:
+            outcome = plan_of(claim_of(name, table, scale, [method]), groups, data).outcomes[method]
+            if folders_of(outcome) - shown:
                 tested.append(method)
     return plan_of(claim_of(name, table, scale, own + tested), groups, data) if tested else plan
 

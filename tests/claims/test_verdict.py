@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
+from common.claims.reporting import plans_of
+from common.claims.spec import built_in
 from common.claims.verdict import verdict_of
+from common.report.groups import read_groups
 from common.report.stats import Difference, paired
 from scripts import pages
 
@@ -46,6 +49,12 @@ def test_the_interval_covers_a_known_effect_95_times_in_100(seeds, effect):
         found = paired(dict(enumerate(method.tolist())), dict(enumerate(baseline.tolist())))
         covered.append(found.low <= effect <= found.high)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize(("claims", "methods"), [(["imlg-lm"], {"imlg", "exlg"}), (["exlg-lm", "imlg-lm"], {"imlg"})])
+def test_a_method_that_a_claim_does_not_name_is_shown_only_if_no_earlier_claim_has_its_runs(claims, methods):
+    plans = plans_of({name: built_in()[name] for name in claims}, read_groups(pages.ROOT / "results" / "iid"))
+    assert {arm.name for arm in plans[-1].claim.arms if arm.role == "method"} == methods
 
 
 def test_the_pages_are_what_the_records_give():

@@ -42,14 +42,14 @@ def markdown(header: list[str], rows: list[list[Any]], left: int) -> str:
     return table_text(header, rows, "markdown", left)
 
 
-def command_of(claim: Claim) -> str:
+def verify_command(claim: Claim) -> str:
     """What makes the claim's records. The scaled Cars runs need a label file, which a script writes."""
     program = "scripts/claim.sh" if claim.name == "cars" and claim.scale != "paper" else "langguide verify"
     return f"{program} {claim.name} --scale {claim.scale}"
 
 
 def verdict_table(plans: list[Plan]) -> str:
-    rows = [[*row, f"`{command_of(plan.claim)}`"] for plan in plans for row in verdict_rows(plan)]
+    rows = [[*row, f"`{verify_command(plan.claim)}`"] for plan in plans for row in verdict_rows(plan)]
     table = markdown([*HEADER, "command"], rows, 3).replace("\\`", "`")  # the commands are set as code
     return f"{table}\n\n{coverage(comparisons(plans))}"
 
@@ -86,7 +86,7 @@ def section(plan: Plan) -> str:
     facts = "; ".join(filter(None, [claim.about, images, cells.hardware_of(groups)]))
     parts = [
         f"## {claim.title}, scale `{claim.scale}`",
-        f"`{command_of(claim)}`: {escaped(facts, 'markdown')}.",
+        f"`{verify_command(claim)}`: {escaped(facts, 'markdown')}.",
         arm_table(plan),
         difference_table(plan, claim.metric),
         difference_table(plan, "near_misses"),

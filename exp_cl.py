@@ -280,7 +280,7 @@ def learn(run: Run[Continual], learner: Learner, stream: list[Images], tests: li
     with open_trainer(run, learner, objective=objective, lengths=lengths, state=state) as trainer:
         for epoch, done in trainer.epochs():
             task = epoch // args.epochs
-            order = shuffled(len(feeds[task]), args.batch_size, args.seed, epoch)
+            order = shuffled(len(feeds[task]), args.batch_size, args.seed, epoch, short_last=args.short_last_batch)
             offered = int(buffer.offered)
             for new_images, new_labels in feeds[task].batches(order[done:]):
                 old_images, old_labels, _ = buffer.get(args.batch_size, offered)

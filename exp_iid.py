@@ -139,7 +139,7 @@ def learn(run: Run, learner: Learner, train: Images, test: Images) -> None:
     lengths = [steps_in_epoch(len(feed), args.batch_size)] * args.epochs
 
     def batches(epoch: int, done: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
-        order = shuffled(len(feed), args.batch_size, args.seed, epoch)
+        order = shuffled(len(feed), args.batch_size, args.seed, epoch, short_last=args.short_last_batch)
         for images, labels in feed.batches(order[done:]):
             yield augment(images, args.augment, args.image_size, run.device_generator), labels
 

@@ -115,12 +115,18 @@ class Feed:
         return self.batches(torch.arange(len(self)).split(most))
 
 
-def shuffled(count: int, batch_size: int, *seed: int) -> list[Tensor]:
-    """One pass in random order. A last batch with under two images a process is dropped, as BatchNorm needs two."""
+def shuffled(count: int, batch_size: int, *seed: int, short_last: bool = False) -> list[Tensor]:
+    """One pass in random order. A last batch with under two images a process is dropped, as BatchNorm needs two.
+
+    One that is under half full is filled with the first images of the pass, unless `short_last`. A step on a few
+    images is so noisy that it can undo the epoch's work, and ExLG's loss also grows as the batch shrinks.
+    """
     order = torch.from_numpy(np.random.default_rng(seed).permutation(count))
     batches = [index for index in order.split(batch_size) if len(index) >= 2 * world_size()]
     if not batches:
         raise UserError(f"a batch needs {2 * world_size()} images: there are {count}, with --batch-size {batch_size}")
+    if len(batches[-1]) < batch_size / 2 and not short_last:
+        batches[-1] = torch.cat([batches[-1], order])[: min(batch_size, count)]
     return batches
 
 

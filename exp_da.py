@@ -404,6 +404,7 @@ def learn(
 
 def unread_settings(args: Adaptation, problem: Problem) -> list[str]:
     unread = [name for name in ("source", "target", "label_ratio", "labels_per_class") if name not in problem.settings]
+    unread.append("short_last_batch")  # its batches are always full
     if not args.source or args.target or args.val_fraction:
         unread.append("scored")
     if args.steps:

@@ -41,6 +41,27 @@ def test_a_short_run_is_found_and_says_that_it_is_outdated_as_does_a_test_of_it(
     assert "outdated" not in read_record(tmp_path / run["folder"] / "result.json")["env"]
 
 
+@pytest.mark.parametrize(
+    ("config", "is_outdated"),
+    [
+        ({"train_images": 5000, "batch_size": 128}, True),
+        ({"train_images": 50_000, "batch_size": 128}, False),
+        ({"train_images": 129, "batch_size": 128}, False),
+        ({"train_images": 40, "batch_size": 128}, False),
+        ({"train_images": 5000, "batch_size": 128, "views": 1}, False),
+        ({"train_images": 5000, "strategy": "er"}, True),
+        ({"train_images": 50_000, "strategy": "er"}, False),
+        ({"train_images": 50_000, "strategy": "er", "dataset": "photos"}, True),
+        ({"train_images": 5020, "strategy": "joint"}, False),
+    ],
+)
+def test_a_run_whose_epochs_ended_on_a_few_images_is_outdated(config, is_outdated, tmp_path):
+    record = json.loads(next(RELEASES.glob("82be98d/runs/iid/*/result.json")).read_text())
+    record["config"] |= {"dataset": "cifar10", "epochs": 1000, "batch_size": 32, "tasks": list("abcde")} | config
+    (tmp_path / "result.json").write_text(json.dumps(record))
+    assert ("outdated" in read_record(tmp_path / "result.json")["env"]) == is_outdated
+
+
 @stored("losses")
 def test_a_stopped_run_resumes_to_that_releases_losses(release, run, experiment, tmp_path):
     shutil.copytree(release / "runs", tmp_path / "runs")

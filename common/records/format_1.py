@@ -91,6 +91,19 @@ def steps_of(config: dict[str, Any]) -> float:
     return config["epochs"] * math.ceil(config["train_images"] / config["batch_size"])
 
 
+def had_short_batch(config: dict[str, Any]) -> bool:
+    """Whether an epoch may have ended on a batch that is now filled."""
+    if "views" in config or not config.keys() >= {"epochs", "train_images", "batch_size"}:
+        return False
+    count = config["train_images"]
+    batch_size = config["batch_size"]
+    if config.get("strategy") not in (None, "joint"):
+        if config["dataset"] not in ("cifar10", "cifar100", "tinyimagenet"):
+            return True  # the sizes of its tasks are unknown
+        count //= len(config["tasks"])
+    return count > batch_size and 2 <= count % batch_size < batch_size / 2
+
+
 def correction(record: Record) -> str | None:
     """Why today's code would give another number for the same settings."""
     config = record["config"]
@@ -101,4 +114,6 @@ def correction(record: Record) -> str | None:
         return "AdamW had PyTorch's betas, and not the authors'"
     if "worst_group" in record["metrics"] and config.get("dataset") != "celeba":
         return "its worst group was not divided by class"
+    if had_short_batch(config):
+        return "its epochs may have ended on a batch of a few images"
     return None

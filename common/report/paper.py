@@ -20,8 +20,8 @@ OTHER_EXPERIMENT = {
     *("text_control", "lm_rand", "imlg", "descriptions", "alignment", "align_replay"),
     *("teacher", "target", "pseudo_ce"),
 }
-# These add to what a test reports, or name its files. They leave the paper's protocol as it is.
-HARMLESS = {"eps", "transfer", "alphas", "styles", "stylizer", "ood", "outliers", "test_seed"}
+# These keep to the paper's protocol: they add to what a test reports, name its files, or follow the authors' code.
+HARMLESS = {"eps", "transfer", "alphas", "styles", "stylizer", "ood", "outliers", "test_seed", "short_last_batch"}
 PGD_STEP = 0.003  # the paper's
 # Models that have cells of their own.
 CLAIMED = {"backbone": ["resnet50", "vit-tiny", "vit-small", "convnext_small.fb_in1k"]}

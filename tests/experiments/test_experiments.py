@@ -1,4 +1,4 @@
-"""What is particular to exp_iid, exp_shortcut, exp_ood, exp_texture and exp_pgd."""
+"""exp_iid, exp_shortcut, exp_ood, exp_texture and exp_pgd, and the batches that they share with exp_cl."""
 
 import json
 from pathlib import Path
@@ -24,8 +24,20 @@ from common.data.images import from_pixels
 from common.scoring import cka as linear_cka
 from common.scoring.maps import examples, grad_cam
 from common.system.errors import UserError
+from common.train.trainer import Trainer
 
 QUICK = "--epochs 2 --limit 600 --image-size 8 --batch-size 32 --lr 0.03"
+
+
+@pytest.mark.parametrize("script", ["iid", "shortcut", "cl --strategy joint"])
+def test_no_step_has_only_a_few_images_unless_that_is_asked_for(script, experiment, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(Trainer, "step", lambda trainer, images, *rest: sizes.append(len(images)))
+    monkeypatch.setattr(Trainer, "end_epoch", lambda trainer, **measures: None)
+    command = f"{script} --epochs 1 --limit 70 --image-size 8 --batch-size 32"
+    experiment(command)
+    experiment(f"{command} --short-last-batch")
+    assert sizes == [32, 32, 32, 32, 32, 6]
 
 
 def test_a_fraction_is_the_first_images_of_each_class():

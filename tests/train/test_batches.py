@@ -104,8 +104,17 @@ def test_streaming_gives_the_batches_of_a_resident_set(monkeypatch, limit, kept)
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_orders_cover_the_set_and_drop_only_a_batch_of_one():
-    assert sorted(torch.cat(shuffled(34, 16, 0)).tolist()) == list(range(34))
+@pytest.mark.parametrize(
+    ("count", "sizes"), [(34, [16, 16, 16]), (39, [16, 16, 16]), (40, [16, 16, 8]), (32, [16, 16]), (5, [5])]
+)
+def test_a_pass_has_every_image_and_fills_a_last_batch_that_is_under_half_full(count, sizes):
+    batches = shuffled(count, 16, 0)
+    assert [len(batch.unique()) for batch in batches] == [len(batch) for batch in batches] == sizes
+    assert sorted(torch.cat(batches)[:count].tolist()) == list(range(count))
+    assert torch.equal(torch.cat(shuffled(count, 16, 0, short_last=True)), torch.cat(batches)[:count])
+
+
+def test_orders_differ_by_epoch_and_drop_only_a_batch_of_one():
     assert [len(batch) for batch in shuffled(33, 16, 0)] == [16, 16]
     assert not torch.equal(shuffled(34, 16, 0, 1)[0], shuffled(34, 16, 0, 2)[0])
     assert torch.cat(cycled(5, 4, 10, 0)).bincount().tolist() == [8] * 5

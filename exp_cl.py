@@ -93,13 +93,10 @@ TINY_REPLAY: dict[int, Recipe] = {
 # What --preset small changes.
 SMALL: Recipe = {
     "backbone": "resnet18-quarter",
+    "image_size": 32,
     "limit": 5000,
     "epochs": 3,
     "concept_lm": "minilm",
-}
-SMALL_PHOTOS: Recipe = {
-    "image_size": 32,
-    "lambda_align": 10.0,  # at the paper's, ExLG falls far below plain replay in so small a run
 }
 SMALL_DIGITS: Recipe = {
     "image_size": 16,
@@ -120,7 +117,7 @@ def settings_for(flags: Namespace, data: Dataset) -> Continual:
         paper |= TINY_REPLAY.get(PAPER["buffer"] if flags.buffer is None else flags.buffer, {})
     if flags.strategy in ("sgd", "joint"):
         paper["buffer"] = 0
-    small = SMALL | (SMALL_DIGITS if flags.dataset == "digits" else SMALL_PHOTOS)
+    small = SMALL | (SMALL_DIGITS if flags.dataset == "digits" else {})
     if flags.strategy == "joint":
         small |= SMALL_JOINT
     return settings_from(flags, Continual, paper=paper, small=small)

@@ -127,7 +127,7 @@ class Training(Section):
     freeze: bool = flag(action=on_or_off, default=False, help="compute pretrained features once, and train an adapter")
     epochs: int = flag(type=whole(1, 100_000))
     batch_size: int = flag(type=whole(2, 65_536))
-    short_last_batch: bool = flag(action="store_true", old=False, help="do not fill it up, as in the authors' code")
+    short_last_batch: bool = flag(action="store_true", old=False, help="never fill an epoch's last batch")
     optimizer: str = flag(choices=["sgd", "adamw"], help="adamw comes with ImLG's learning rate")
     lr: float = flag(type=positive)
     weight_decay: float = flag(type=non_negative)

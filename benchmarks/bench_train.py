@@ -121,7 +121,10 @@ def conventional(args: Any, data: Dataset, device: torch.device, before_step: Wo
     model: Any = Learner(args, data).model.to(device, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     optimizer = torch.optim.SGD(model.parameters(), args.lr, momentum=0.9, weight_decay=5e-4)
     workers = min(8, torch.get_num_threads())
-    loader = torch.utils.data.DataLoader(PerImage(data), args.batch_size, shuffle=True, num_workers=workers)
+    # The workers are kept: after a fork each page of memory faults once, which would swamp an epoch this short.
+    loader = torch.utils.data.DataLoader(
+        PerImage(data), args.batch_size, shuffle=True, num_workers=workers, persistent_workers=True
+    )
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):  # PyTorch's default
         for images, labels in (batch for _ in range(args.epochs) for batch in loader):
             before_step()

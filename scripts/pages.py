@@ -111,6 +111,21 @@ def self_test() -> str:
     return markdown(["seeds 5 to 9 of", "gain"], rows, 1)
 
 
+def continual_shares(papers: list[Plan]) -> str:
+    """What each part of ExLG's continual step adds, from two arms that differ in that part."""
+    plan = next(plan for plan in papers if plan.claim.name == "continual" and plan.claim.scale == "cpu")
+    parts = [
+        ("the second pass", "second pass", "baseline"),
+        ("the loss, with no meaning", "exlg, shuffled text", "baseline"),
+        ("the text", "exlg", "exlg, shuffled text"),
+        ("the loss and its text, on top of the pass", "exlg, second pass", "second pass"),
+    ]
+    rows = []
+    for part, arm, other in parts:
+        rows.append([part, arm, other, difference(plan.outcomes[arm], plan.outcomes[other], "accuracy")])
+    return markdown(["part", "arm", "against", "gain"], rows, 3)
+
+
 def cost_cells(row: re.Match) -> str:
     three_seeds = os.environ | {"SEEDS": "0 1 2"}
     lines = subprocess.check_output([ROOT / "scripts" / row[1], "--list"], env=three_seeds, text=True).splitlines()
@@ -140,6 +155,7 @@ def result_pages(papers: list[Plan], ours: list[Plan]) -> dict[Path, str]:
         "papers": verdict_table(papers),
         "ours": verdict_table(ours),
         "cells": markdown(cells.HEADER, ledger, len(cells.HEADER)),
+        "continual": continual_shares(papers),
         "self_test": self_test(),
         "arms": "\n\n".join(map(section, with_runs)),
     }

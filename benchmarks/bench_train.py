@@ -197,6 +197,8 @@ def main() -> None:
     data = Dataset(CLASSES, images, images, "random", name="cifar10")
     epochs = 2 if options.quick else 5
     switches = [flag_name(name) for name in ("full_width", "cuda_graph", "compile", "quick") if getattr(options, name)]
+    if options.precision != "auto":
+        switches.append(f"--precision {options.precision}")
     preset = "paper" if device.type == "cuda" or options.full_width else "small"
 
     def settings(method: str) -> Settings:

@@ -112,7 +112,7 @@ def self_test() -> str:
 
 
 def continual_shares(papers: list[Plan]) -> str:
-    """What each part of ExLG's continual step adds, from two arms that differ in that part."""
+    """What each part of ExLG's continual step adds, from an arm with it and one without."""
     plan = next(plan for plan in papers if plan.claim.name == "continual" and plan.claim.scale == "cpu")
     parts = [
         ("the second pass", "second pass", "baseline"),
